@@ -1,0 +1,158 @@
+//! Value types, codecs, encodings and schemas that change between files.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use arrow::datatypes::DataType::*;
+use arrow::datatypes::TimeUnit;
+use parquet::basic::{Compression, Encoding};
+use parquet::data_type::{DoubleType, Int64Type};
+use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+
+use crate::reference::*;
+use crate::support::*;
+
+#[test]
+fn every_numeric_type_serves_as_the_value() {
+    let parsed = |data_type, cells: [&str; 3]| typed(texts(cells), &data_type);
+    // Text that is no number becomes null.
+    let mut cases = vec![
+        (parsed(UInt32, ["4294967295", "", "4294967293"]), 4294967294.0),
+        (parsed(UInt64, ["18000000000000000000", "", "10000000000000000000"]), 1.4e19),
+        (parsed(Boolean, ["true", "", "false"]), 0.5),
+        (typed(parsed(Int64, ["1", "", "4"]), &Duration(TimeUnit::Second)), 2.5),
+    ];
+    cases.extend([Int8, Int16, Int32, Int64].map(|data_type| (parsed(data_type, ["-128", "", "27"]), -50.5)));
+    cases.extend([UInt8, UInt16].map(|data_type| (parsed(data_type, ["255", "", "128"]), 191.5)));
+    let fractions =
+        [Float16, Float32, Float64, Decimal128(5, 2), Decimal128(18, 4), Decimal128(38, 20), Decimal256(76, 60)];
+    cases.extend(fractions.map(|data_type| (parsed(data_type, ["-12.25", "none", "2.5"]), -4.875)));
+    let dir = Dir::new();
+    for (values, mean) in cases {
+        eprintln!("{}", values.data_type());
+        dir.pairs("in.parquet", ints([0; 3]), values);
+        let fit = dir.fit_given("in.parquet");
+        fit.assert_column("n", &[2.0], 0.0);
+        fit.assert_column("sample_mean", &[mean], ACCURACY);
+    }
+}
+
+#[test]
+fn codecs_and_encodings_give_the_answer_of_plain_pages() {
+    let pages = || WriterProperties::builder().set_write_batch_size(100).set_data_page_row_count_limit(500);
+    let plain = || pages().set_dictionary_enabled(false);
+    let rows = sample(700, 6);
+    let values = floats(rows.iter().map(|row| (row.1 > 47.0).then_some((row.1 * 100.0).round() / 100.0)));
+    let keys = typed(floats(rows.iter().map(|row| (row.0 % 50 != 0).then_some(row.0 as f64))), &Int64);
+    let key_types = [
+        (Int32, [Encoding::DELTA_BINARY_PACKED, Encoding::BYTE_STREAM_SPLIT]),
+        (Int64, [Encoding::DELTA_BINARY_PACKED, Encoding::BYTE_STREAM_SPLIT]),
+        (Utf8, [Encoding::DELTA_LENGTH_BYTE_ARRAY, Encoding::DELTA_BYTE_ARRAY]),
+    ];
+    let codecs = [
+        Compression::SNAPPY,
+        Compression::GZIP(Default::default()),
+        Compression::BROTLI(Default::default()),
+        Compression::ZSTD(Default::default()),
+        Compression::LZ4,
+        Compression::LZ4_RAW,
+    ];
+    let dir = Dir::new();
+    for (key_type, key_encodings) in key_types {
+        let rows = batch([("group", typed(keys.clone(), &key_type)), ("value", values.clone())]);
+        dir.parquet_with("in.parquet", &rows, plain());
+        let expected = dir.fit_given("in.parquet");
+        assert_eq!(expected.rows.num_rows(), 700 - 14 + 1);
+        // The second dictionary fills up and falls back inside its chunk; the third starts anew in each row group.
+        let mut layouts =
+            vec![pages(), pages().set_dictionary_page_size_limit(1500), pages().set_max_row_group_row_count(Some(333))];
+        layouts.extend(codecs.map(|codec| pages().set_compression(codec)));
+        layouts.extend(key_encodings.map(|encoding| plain().set_column_encoding("group".into(), encoding)));
+        let value_encodings = [Encoding::BYTE_STREAM_SPLIT, Encoding::ALP];
+        layouts.extend(value_encodings.map(|encoding| plain().set_column_encoding("value".into(), encoding)));
+        for (index, layout) in layouts.into_iter().enumerate() {
+            for version in [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0] {
+                eprintln!("{key_type}, layout {index}, {version:?}");
+                dir.parquet_with("in.parquet", &rows, layout.clone().set_writer_version(version));
+                dir.fit_given("in.parquet").assert_matches(&expected, ACCURACY);
+            }
+        }
+    }
+}
+
+#[test]
+fn empty_row_groups_are_passed_over() {
+    let schema = parse_message_type("message rows { required int64 group; required double value; }").unwrap();
+    let mut writer = SerializedFileWriter::new(Vec::new(), Arc::new(schema), Default::default()).unwrap();
+    for count in [0, 2, 0, 1, 0] {
+        let mut row_group = writer.next_row_group().unwrap();
+        let mut keys = row_group.next_column().unwrap().unwrap();
+        keys.typed::<Int64Type>().write_batch(&[7, 7][..count], None, None).unwrap();
+        keys.close().unwrap();
+        let mut values = row_group.next_column().unwrap().unwrap();
+        values.typed::<DoubleType>().write_batch(&[1.0, 4.0][..count], None, None).unwrap();
+        values.close().unwrap();
+        row_group.close().unwrap();
+    }
+    let dir = Dir::with(&[(7, 1.0), (7, 4.0), (7, 1.0)]);
+    dir.write("gaps.parquet", writer.into_inner().unwrap());
+    dir.fit_given("gaps.parquet").assert_matches(&dir.fit_given("in.parquet"), ACCURACY);
+}
+
+#[test]
+fn columns_match_by_name_and_widen() {
+    let dir = Dir::new();
+    dir.pairs("a.parquet", typed(ints([-1, 7]), &Int8), typed(ints([1, 2]), &Int32));
+    dir.parquet(
+        "b.parquet",
+        &batch([("value", floats([2.5, 9.0])), ("extra", ints([0, 0])), ("group", ints([7, 1 << 40]))]),
+    );
+    dir.pairs("c.parquet", typed(ints([u32::MAX.into()]), &UInt32), floats([5.0]));
+    for inputs in ["a.parquet b.parquet c.parquet", "c.parquet b.parquet a.parquet"] {
+        let fit = dir.fit_given(inputs);
+        assert_eq!(&fit.column("group"), &ints([-1, 7, u32::MAX.into(), 1 << 40]));
+        assert_eq!(fit.numbers("sample_mean"), [1.0, 2.25, 5.0, 9.0]);
+    }
+    dir.pairs("text.parquet", texts(["7"]), floats([1.0]));
+    dir.parquet("lacking.parquet", &batch([("group", ints([7]))]));
+    dir.fails(1, "fit a.parquet text.parquet -o out.parquet", &["text.parquet", "group"]);
+    dir.fails(1, "fit a.parquet lacking.parquet -o out.parquet", &["lacking.parquet", "value"]);
+}
+
+#[test]
+fn page_checksums_are_verified() {
+    let dir = Dir::new();
+    let layout = WriterProperties::builder().set_dictionary_enabled(false).set_offset_index_disabled(true);
+    dir.parquet_with(
+        "in.parquet",
+        &row_batch(&[(0, 1.0), (0, 2.0)]),
+        layout.set_statistics_enabled(EnabledStatistics::None),
+    );
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&File::open(dir.path("in.parquet")).unwrap()).unwrap();
+    let mut columns = metadata.row_group(0).columns().to_vec();
+    let (start, length) = columns[1].byte_range();
+    let mut bytes = dir.read("in.parquet")[..(start + length) as usize].to_vec();
+
+    // The writer emits no checksums. Splice one, Thrift's field 4, into the last page header after three short fields.
+    let mut crc = flate2::Crc::new();
+    crc.update(&bytes[bytes.len() - 16..]);
+    let zigzag = (crc.sum() << 1) ^ ((crc.sum() as i32) >> 31) as u32;
+    let varint = (0..5).map(|i| ((zigzag >> (7 * i)) as u8 & 0x7f) | if i < 4 { 0x80 } else { 0 });
+    let at = start as usize + 6;
+    assert_eq!(bytes[at], 0x2c, "field 5 follows field 3");
+    bytes.splice(at..=at, [0x15].into_iter().chain(varint).chain([0x1c]));
+    let last_value = bytes.len() - 8;
+    columns[1] = columns[1].clone().into_builder().set_total_compressed_size(length as i64 + 6).build().unwrap();
+    let row_group = metadata.row_group(0).clone().into_builder().set_column_metadata(columns).build().unwrap();
+    let metadata = metadata.into_builder().set_row_groups(vec![row_group]).build();
+    ParquetMetaDataWriter::new(&mut bytes, &metadata).finish().unwrap();
+
+    dir.write("in.parquet", &bytes);
+    assert_eq!(dir.fit_given("in.parquet").numbers("sample_mean"), [1.5]);
+    bytes[last_value] ^= 1;
+    dir.write("in.parquet", &bytes);
+    dir.fails(1, "fit in.parquet -o out.parquet", &["in.parquet", "checksum"]);
+}

@@ -1,0 +1,107 @@
+//! Threads and limits change how long a run takes, never its answer.
+
+use std::collections::HashMap;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use parquet::file::properties::WriterProperties;
+use rand::prelude::*;
+
+use crate::reference::*;
+use crate::support::*;
+
+fn random_keys(count: usize, groups: i64) -> Vec<i64> {
+    let mut rng = seeded(5);
+    (0..count).map(|_| rng.random_range(0..groups)).collect()
+}
+
+fn mixed_strings(keys: &[i64]) -> ArrayRef {
+    texts(keys.iter().map(|key| format!("{}{key}", "x".repeat(*key as usize % 37))))
+}
+
+/// Writes random values under `keys`, whose columns together correspond one to one with `ids`.
+fn write_keyed(dir: &Dir, ids: &[i64], keys: Vec<(&str, ArrayRef)>, row_group: usize) -> RecordBatch {
+    let mut rng = seeded(6);
+    let values = floats(ids.iter().map(|id| (id % 7) as f64 + rng.random_range(0.0..10.0)));
+    let rows = batch(keys.into_iter().chain([("value", values)]));
+    dir.parquet_with("in.parquet", &rows, WriterProperties::builder().set_max_row_group_row_count(Some(row_group)));
+    rows
+}
+
+fn assert_right_and_repeatable(ids: &[i64], keys: Vec<(&str, ArrayRef)>, row_group: usize) {
+    let dir = Dir::new();
+    let names: Vec<_> = keys.iter().map(|key| key.0).collect();
+    let input = Table { rows: write_keyed(&dir, ids, keys, row_group), footer: Default::default() };
+    let outputs = [1, 2, 7].map(|threads| {
+        dir.ok(&format!("fit in.parquet --by {} --threads {threads} --backend cpu -o out.parquet", names.join(",")));
+        dir.read("out.parquet")
+    });
+    assert!(outputs[0] == outputs[1] && outputs[0] == outputs[2], "the bytes depend on the thread count");
+
+    let labels = |table: &Table| {
+        let columns = names.iter().map(|name| table.texts(name));
+        columns.reduce(|left, right| left.iter().zip(right).map(|(a, b)| format!("{a}/{b}")).collect()).unwrap()
+    };
+    let mut groups = HashMap::<String, Vec<f64>>::new();
+    for (label, value) in labels(&input).into_iter().zip(input.numbers("value")) {
+        groups.entry(label).or_default().push(value);
+    }
+    let fit = Table::read(&dir.path("out.parquet"));
+    let expected: Vec<_> = labels(&fit).iter().map(|label| moments(&groups.remove(label).unwrap())).collect();
+    assert!(groups.is_empty(), "{} groups are missing", groups.len());
+    let column = |cell: fn(&(f64, f64, f64)) -> f64| expected.iter().map(cell).collect::<Vec<_>>();
+    fit.assert_column("n", &column(|group| group.0), 0.0);
+    fit.assert_column("sample_mean", &column(|group| group.1), ACCURACY);
+    fit.assert_column("sample_sd", &column(|group| (group.2 / (group.0 - 1.0)).sqrt()), ACCURACY);
+}
+
+#[test]
+fn threads_do_not_change_integer_keys() {
+    let many = random_keys(400_000, 150_000);
+    let sparse = many.iter().map(|key| key.wrapping_mul(0x2545_f491_4f6c_dd1d)).collect();
+    let hot = many.iter().map(|&key| if key % 10 == 0 { key } else { 1 }).collect();
+    let sorted = (0..400_000).map(|row| row / 23).collect();
+    for ids in [random_keys(400_000, 5), many, sparse, hot, sorted] {
+        assert_right_and_repeatable(&ids, vec![("group", ints(ids.clone()))], 70_000);
+    }
+}
+
+#[test]
+fn threads_do_not_change_text_or_several_keys() {
+    for groups in [40, 100_000] {
+        let ids = random_keys(300_000, groups);
+        let (high, low): (Vec<_>, Vec<_>) = ids.iter().map(|id| (id / 13, id % 13)).unzip();
+        assert_right_and_repeatable(&ids, vec![("group", mixed_strings(&ids))], 70_000);
+        assert_right_and_repeatable(&ids, vec![("a", ints(high.clone())), ("b", ints(low.clone()))], 70_000);
+        assert_right_and_repeatable(&ids, vec![("a", mixed_strings(&high)), ("b", ints(low))], 70_000);
+    }
+}
+
+#[test]
+fn threads_do_not_change_one_giant_row_group() {
+    let ids = random_keys(3_000_000, 20_000);
+    assert_right_and_repeatable(&ids, vec![("group", ints(ids.clone()))], ids.len());
+}
+
+#[test]
+fn a_memory_limit_gives_the_same_numbers() {
+    let ids = random_keys(600_000, 300_000);
+    for (keys, prior, tolerance) in [(ints(ids.clone()), "", LEARNED_ACCURACY), (mixed_strings(&ids), PRIOR, ACCURACY)]
+    {
+        let dir = Dir::new();
+        write_keyed(&dir, &ids, vec![("group", keys)], 100_000);
+        let expected = dir.fit(&format!("in.parquet {prior}"));
+        let limited = format!("in.parquet {prior} --memory-limit 4MB");
+        dir.fit(&limited).assert_matches(&expected, tolerance);
+        dir.output(&format!("fit {limited}"), "out.parquet").sorted().assert_matches(&expected, tolerance);
+        assert_eq!(dir.snapshot().len(), 3, "only the input, the result and the summary remain");
+    }
+}
+
+#[test]
+fn ten_thousand_files_need_few_descriptors() {
+    let dir = Dir::with(&[(0, 1.0), (0, 3.0)]);
+    let bytes = dir.read("in.parquet");
+    (0..10_000).for_each(|index| dir.write(&format!("lake/{}/{index}.parquet", index % 10), &bytes));
+    Run::of(&mut dir.command_after("ulimit -n 256", "fit lake -o out.parquet")).exits(0);
+    assert_eq!(Table::read(&dir.path("out.parquet")).numbers("n"), [20_000.0]);
+}
