@@ -1,0 +1,37 @@
+import itertools
+import json
+import os
+
+import pyarrow.parquet as pq
+import pytest
+
+pytest.register_assert_rewrite("driver", "oracle", "reference_prior")
+
+from driver import SAMPLE, Result, run  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def flights():
+    return pq.read_table(SAMPLE)
+
+
+@pytest.fixture(scope="session", params=["cpu", "gpu"])
+def backend(request):
+    if request.param == "gpu" and not any(line.startswith("gpu") for line in run("devices").stdout.splitlines()):
+        (pytest.fail if os.environ.get("GROUPBAYES_REQUIRE_GPU") == "1" else pytest.skip)("no GPU adapter with f64")
+    return request.param
+
+
+@pytest.fixture
+def fit(tmp_path_factory):
+    """Runs `groupbayes fit` into a fresh Parquet file, away from the test's inputs."""
+    folder, numbers = tmp_path_factory.mktemp("results"), itertools.count()
+
+    def fit(*arguments, by=("group",), value="value", env=None):
+        out = folder / f"{next(numbers)}.parquet"
+        summary = out.with_suffix(".json")
+        columns = ["--by", ",".join(by), *(["--value", value] if value else [])]
+        run("fit", *arguments, *columns, "-o", out, "--summary", summary, env=env)
+        return Result(out, json.loads(summary.read_text()))
+
+    return fit
