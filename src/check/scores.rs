@@ -1,0 +1,151 @@
+//! What is measured of each candidate, and what to make of it.
+
+use serde::Serialize;
+
+use crate::predict::Verdicts;
+use crate::reduce::Stats;
+use crate::score::TAIL_LEVELS;
+
+/// Coverage is counted for intervals of mass 5%, 10% and so on; 90% is the one reported.
+const STEPS: usize = 20;
+const REPORTED_STEP: usize = 18;
+/// The least training rows of each class of group.
+const SIZES: [f64; 6] = [0.0, 1.0, 2.0, 5.0, 20.0, 100.0];
+
+/// How one candidate predicted the held-out rows.
+#[derive(Clone, Debug, Serialize)]
+pub struct Candidate {
+    /// `raw`, `global`, a model, or the transform under which normal-gamma was fitted.
+    pub name: String,
+    /// The flags that select it, if `fit` offers it.
+    pub flags: Option<Vec<String>>,
+    /// The root mean squared error of its predictive median.
+    pub rmse: f64,
+    /// Its mean log predictive density, in the values' own units. Higher is better.
+    pub log_score: f64,
+    /// The share of rows inside its 90% predictive interval.
+    pub coverage: f64,
+    /// The same, by the number of training rows in the row's group.
+    pub coverage_by_size: Vec<Coverage>,
+    /// Pairs of claimed and observed coverage.
+    pub coverage_by_level: Vec<(f64, f64)>,
+    /// For some levels, the share of rows whose p-value is below it.
+    pub share_below: Vec<(f64, f64)>,
+}
+
+/// The coverage for groups of some sizes.
+#[derive(Clone, Debug, Serialize)]
+pub struct Coverage {
+    /// The range of training rows, such as `2-4`.
+    pub size: String,
+    /// The held-out rows of such groups.
+    pub rows: u64,
+    /// The share of them inside the 90% interval.
+    pub coverage: f64,
+}
+
+#[derive(Clone, Default)]
+pub struct Scores {
+    /// Some value lay outside the candidate's domain.
+    pub is_out: bool,
+    squared_errors: f64,
+    log_densities: f64,
+    /// Rows by the size of their group, and by the narrowest interval that holds them.
+    rows: [[u64; STEPS]; SIZES.len()],
+    below: [u64; TAIL_LEVELS.len()],
+}
+
+impl Scores {
+    pub fn count(&mut self, values: &[f64], groups: &[Stats], verdicts: &Verdicts) {
+        self.squared_errors +=
+            values.iter().zip(&verdicts.centres).map(|(value, centre)| (value - centre).powi(2)).sum::<f64>();
+        self.log_densities += verdicts.log_densities.iter().sum::<f64>();
+        for (group, &p_value) in groups.iter().zip(&verdicts.p_values) {
+            let size = SIZES[1..].iter().filter(|&&least| group.n >= least).count();
+            self.rows[size][STEPS - 1 - ((p_value * STEPS as f64) as usize).min(STEPS - 1)] += 1;
+        }
+        for (below, level) in self.below.iter_mut().zip(TAIL_LEVELS) {
+            *below += verdicts.p_values.iter().filter(|&&p_value| p_value < level).count() as u64;
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.is_out |= other.is_out;
+        self.squared_errors += other.squared_errors;
+        self.log_densities += other.log_densities;
+        let counts = self.rows.as_flattened_mut().iter_mut().chain(&mut self.below);
+        counts.zip(other.rows.as_flattened().iter().chain(&other.below)).for_each(|(total, count)| *total += count);
+    }
+
+    pub fn finish(self, name: String, flags: Option<Vec<String>>) -> Candidate {
+        let within =
+            |classes: &[[u64; STEPS]], steps: usize| classes.iter().flat_map(|class| &class[..steps]).sum::<u64>();
+        let share =
+            |classes: &[[u64; STEPS]], steps: usize| within(classes, steps) as f64 / within(classes, STEPS) as f64;
+        let by_size = self.rows.chunks(1).enumerate().map(|(place, class)| {
+            let size = match SIZES.get(place + 1).map(|next| next - 1.0) {
+                None => format!("{}+", SIZES[place]),
+                Some(most) if most == SIZES[place] => most.to_string(),
+                Some(most) => format!("{}-{most}", SIZES[place]),
+            };
+            Coverage { size, rows: within(class, STEPS), coverage: share(class, REPORTED_STEP) }
+        });
+        let rows = within(&self.rows, STEPS) as f64;
+        Candidate {
+            name,
+            flags,
+            rmse: (self.squared_errors / rows).sqrt(),
+            log_score: self.log_densities / rows,
+            coverage: share(&self.rows, REPORTED_STEP),
+            coverage_by_size: by_size.filter(|coverage| coverage.rows > 0).collect(),
+            coverage_by_level: (0..=STEPS)
+                .map(|steps| (steps as f64 / STEPS as f64, share(&self.rows, steps)))
+                .collect(),
+            share_below: TAIL_LEVELS.into_iter().zip(self.below.map(|below| below as f64 / rows)).collect(),
+        }
+    }
+}
+
+/// The flags to fit with, and the reasons in plain words.
+pub fn advise(best: &Candidate, all: &[Candidate], rows: u64) -> (Vec<String>, Vec<String>) {
+    let (mut flags, name) = (best.flags.clone().unwrap_or_default(), &best.name);
+    let against = |other: &Candidate| match 100.0 * (best.rmse / other.rmse - 1.0) {
+        change if change.abs() < 0.05 || change.is_nan() => "the same as".to_string(),
+        change => format!("{:.1}% {} than", change.abs(), if change < 0.0 { "lower" } else { "higher" }),
+    };
+    let mut advice = vec![format!(
+        "Of the models, {name} predicts held-out rows best. Its error is {} that of raw group means, and {} that of one global mean.",
+        against(&all[0]),
+        against(&all[1])
+    )];
+    if let Some(closest) =
+        all[2..].iter().min_by(|a, b| a.rmse.total_cmp(&b.rmse)).filter(|closest| closest.rmse < 0.99 * best.rmse)
+    {
+        advice
+            .push(format!("If you need only each group's mean, not its range, {} has the lowest error.", closest.name));
+    }
+    if all[0].log_score > best.log_score {
+        advice.push(
+            "Groups on their own predict better still, so they may not be one population: try --prior-by.".into(),
+        );
+    }
+    // Off by a margin that matters, and by more than three standard errors.
+    let is_off = |observed: f64, claimed: f64, margin: f64| {
+        (observed - claimed).abs() > margin.max(3.0 * (claimed / rows as f64).sqrt() + 2.0 / rows as f64)
+    };
+    if let Some((level, share)) = best.share_below.iter().find(|&&(level, share)| is_off(share, level, level)) {
+        advice.push(format!(
+            "{:.2}% of rows get a p-value below {level}, where {}% should: --calibrate corrects that.",
+            100.0 * share,
+            100.0 * level
+        ));
+        flags.push("--calibrate".into());
+    } else if is_off(1.0 - best.coverage, 0.1, 0.03) {
+        advice
+            .push(format!("Its 90% intervals hold {:.0}% of rows: --calibrate corrects that.", 100.0 * best.coverage));
+        flags.push("--calibrate".into());
+    } else {
+        advice.push("Its intervals and p-values hold about what they claim.".into());
+    }
+    (flags, advice)
+}

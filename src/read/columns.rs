@@ -1,0 +1,150 @@
+//! Column names and types: finding, checking, widening, converting.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Float64Type, TimeUnit};
+
+use crate::error::{Error, Result};
+
+pub fn same_name(a: &str, b: &str) -> bool {
+    a.trim().to_lowercase() == b.trim().to_lowercase()
+}
+
+/// The position of a column. An exact name wins; otherwise letter case and outer spaces do not count.
+pub fn find_column(file: &str, fields: &Fields, wanted: &str) -> Result<usize> {
+    let names = || fields.iter().map(|field| field.name().as_str());
+    for matches in [|a: &str, b: &str| a == b, same_name] {
+        match names().enumerate().filter(|(_, name)| matches(name, wanted)).collect::<Vec<_>>()[..] {
+            [] => {}
+            [(place, _)] => return Ok(place),
+            [(_, a), (_, b), ..] => {
+                return Err(Error::data(file, format!("column {wanted:?} is ambiguous: it has both {a:?} and {b:?}")));
+            }
+        }
+    }
+    let likeness = |name: &str| strsim::jaro_winkler(&name.to_lowercase(), &wanted.to_lowercase());
+    let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|name| likeness(name) > 0.7);
+    let hint = nearest.map_or(".".into(), |name| format!("; did you mean {name:?}?"));
+    let mut shown: Vec<String> = names().take(50).map(|name| name.escape_debug().take(60).collect()).collect();
+    shown.extend((fields.len() > 50).then(|| format!("and {} more", fields.len() - 50)));
+    Err(Error::data(file, format!("no column {wanted:?}{hint} Its columns are: {}", shown.join(", "))))
+}
+
+/// A field as results hold it: nullable, not dictionary-encoded, and without a writer's private metadata.
+pub fn plain(field: &Field) -> Field {
+    let (data_type, keep) = match field.data_type() {
+        DataType::Dictionary(_, values) => (values.as_ref(), false),
+        other => (other, true),
+    };
+    let metadata = field.metadata().iter().filter(|(name, _)| keep && name.starts_with("ARROW:extension:"));
+    let metadata: std::collections::HashMap<String, String> =
+        metadata.map(|(name, value)| (name.clone(), value.clone())).collect();
+    Field::new(field.name(), data_type.clone(), true).with_metadata(metadata)
+}
+
+pub fn is_text(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
+}
+
+pub fn is_binary(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
+}
+
+pub fn check_type(file: &str, field: &Field, is_key: bool, is_value: bool) -> Result<()> {
+    let (name, data_type) = (field.name(), field.data_type());
+    if is_key && (data_type.is_nested() || matches!(data_type, DataType::Interval(_) | DataType::RunEndEncoded(..))) {
+        return Err(Error::data(file, format!("column {name:?} is of type {data_type}, which cannot be a key")));
+    }
+    if is_value
+        && !(data_type.is_numeric() || matches!(data_type, DataType::Boolean | DataType::Duration(_) | DataType::Null))
+    {
+        let held = if is_text(data_type) { "text".into() } else { data_type.to_string() };
+        return Err(Error::data(
+            file,
+            format!("column {name:?} holds {held}, but values must be numbers, booleans or durations"),
+        ));
+    }
+    Ok(())
+}
+
+/// A field that holds every value of both without loss, or why there is none.
+pub fn widen(known: &FieldRef, new: &FieldRef) -> Result<FieldRef, String> {
+    let (a, b) = (known.data_type(), new.data_type());
+    match wider(a, b).or_else(|| wider(b, a)) {
+        Some(wide) if wide == *a => Ok(known.clone()),
+        Some(wide) if wide == *b => Ok(new.clone()),
+        Some(wide) => Ok(Arc::new(Field::new(known.name(), wide, true))),
+        None => Err(format!("column {:?} is of type {b} here but {a} elsewhere, and no type holds both", known.name())),
+    }
+}
+
+/// The cases of [`widen`], each in one of its two orders.
+fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
+    use DataType::*;
+    let width = |data_type: &DataType| data_type.primitive_width().unwrap_or(0);
+    let same_kind = [DataType::is_signed_integer, DataType::is_unsigned_integer, DataType::is_floating];
+    Some(match (a, b) {
+        _ if a == b => a.clone(),
+        (_, Null) | (Date64, Date32) | (Time64(_), Time32(_)) => a.clone(),
+        _ if is_text(a) && is_text(b) => Utf8,
+        _ if is_binary(a) && (is_text(b) || is_binary(b) || matches!(b, FixedSizeBinary(_))) => Binary,
+        _ if same_kind.iter().any(|is| is(a) && is(b)) => if width(a) > width(b) { a } else { b }.clone(),
+        _ if a.is_signed_integer() && b.is_unsigned_integer() && width(b) < 8 => {
+            if width(a) > width(b) {
+                a.clone()
+            } else {
+                Int64
+            }
+        }
+        _ if a.is_floating() && b.is_integer() && width(b) < 8 => Float64,
+        (Timestamp(x, zone), Timestamp(y, other)) if zone.is_some() == other.is_some() => {
+            Timestamp(*x.max(y), zone.clone())
+        }
+        (Duration(x), Duration(y)) => Duration(*x.max(y)),
+        (Time32(x), Time32(y)) => Time32(*x.max(y)),
+        (Time64(x), Time64(y)) => Time64(*x.max(y)),
+        _ => {
+            let ((whole_a, scale_a), (whole_b, scale_b)) = (digits(a)?, digits(b)?);
+            let scale = scale_a.max(scale_b);
+            match whole_a.max(whole_b) + i16::from(scale) {
+                precision @ ..=38 => Decimal128(precision as u8, scale),
+                precision @ ..=76 => Decimal256(precision as u8, scale),
+                _ => return None,
+            }
+        }
+    })
+}
+
+/// Decimal digits before and after the point.
+fn digits(data_type: &DataType) -> Option<(i16, i8)> {
+    use DataType::*;
+    match *data_type {
+        Decimal32(all, scale) | Decimal64(all, scale) | Decimal128(all, scale) | Decimal256(all, scale) => {
+            Some((i16::from(all) - i16::from(scale), scale))
+        }
+        _ => data_type.is_integer().then_some((20, 0)),
+    }
+}
+
+/// Casts a column to a field's type. A value that does not fit is an error, never a null.
+pub fn convert(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+    let strict = CastOptions { safe: false, ..Default::default() };
+    cast_with_options(array, field.data_type(), &strict)
+        .map_err(|error| Error::Data(format!("column {:?}: {error}", field.name())))
+}
+
+/// A value column as floats. Durations become seconds, so that files of different units agree.
+pub fn numbers(array: &ArrayRef) -> Result<Float64Array> {
+    let floats = |array: &dyn Array| Ok(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone());
+    let per_second = match array.data_type() {
+        DataType::Dictionary(_, values) => return numbers(&cast(array, values)?),
+        DataType::Duration(TimeUnit::Second) => 1.0,
+        DataType::Duration(TimeUnit::Millisecond) => 1e3,
+        DataType::Duration(TimeUnit::Microsecond) => 1e6,
+        DataType::Duration(TimeUnit::Nanosecond) => 1e9,
+        _ => return floats(array),
+    };
+    floats(&cast(array, &DataType::Int64)?).map(|ticks: Float64Array| ticks.unary(|ticks| ticks / per_second))
+}

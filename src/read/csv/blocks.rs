@@ -1,0 +1,129 @@
+//! Cuts text into blocks of whole records, minding line breaks inside quotes.
+
+use std::io::Read;
+
+use memchr::{memchr, memchr_iter, memrchr2};
+
+use super::Stream;
+use super::dialect::Dialect;
+use crate::error::{Error, Result};
+
+const BLOCK_BYTES: usize = 4 << 20;
+/// A longer record is surely a quote that never closes.
+const MOST_RECORD_BYTES: usize = 64 << 20;
+
+pub struct Block {
+    pub text: Vec<u8>,
+    first_line: usize,
+    newline: u8,
+}
+
+impl Block {
+    /// The line of the record that starts at `offset`, or after empty lines that do.
+    pub fn line_at(&self, offset: usize) -> usize {
+        let blank = self.text[offset..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        self.first_line + memchr_iter(self.newline, &self.text[..offset + blank]).count()
+    }
+}
+
+pub struct Blocks<'a> {
+    name: &'a str,
+    stream: Option<Stream>,
+    delimiter: u8,
+    /// What the last block left over.
+    rest: Block,
+    /// Bytes of title and header still to drop.
+    skip: usize,
+}
+
+impl<'a> Blocks<'a> {
+    pub fn new(name: &'a str, stream: Stream, dialect: &Dialect) -> Self {
+        let rest = Block { text: Vec::new(), first_line: 1, newline: dialect.newline };
+        Self { name, stream: Some(stream), delimiter: dialect.delimiter, rest, skip: dialect.body_start }
+    }
+
+    fn cut(&mut self, end: usize) -> Block {
+        let rest = self.rest.text.split_off(end.min(self.rest.text.len()));
+        let first_line = self.rest.line_at(self.rest.text.len());
+        let rest = Block { text: rest, first_line, newline: self.rest.newline };
+        std::mem::replace(&mut self.rest, rest)
+    }
+
+    fn read(&mut self, mut stream: Stream) -> Result<Block> {
+        loop {
+            let read = stream.by_ref().take(BLOCK_BYTES as u64).read_to_end(&mut self.rest.text);
+            let ended = read.map_err(|error| Error::io(self.name, error))? < BLOCK_BYTES;
+            if self.skip > 0 {
+                let skip = std::mem::take(&mut self.skip);
+                self.cut(skip);
+            }
+            let (end, in_quotes) = last_record_end(&self.rest.text, self.delimiter);
+            if ended && !in_quotes {
+                return Ok(self.cut(usize::MAX));
+            } else if ended || self.rest.text.len() - end > MOST_RECORD_BYTES {
+                let cause = if in_quotes { "a quote is never closed" } else { "it is longer than 64 MiB" };
+                return Err(Error::data(self.name, format!("line {}: {cause}", self.rest.line_at(end))));
+            } else if end > 0 {
+                self.stream = Some(stream);
+                return Ok(self.cut(end));
+            }
+        }
+    }
+}
+
+impl Iterator for Blocks<'_> {
+    type Item = Result<Block>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.stream.take().map(|stream| self.read(stream))
+    }
+}
+
+/// Where the last whole record ends, and whether the text ends inside quotes.
+/// As in the parser, a quote opens only at the start of a cell, and two in a row stand for one.
+fn last_record_end(text: &[u8], delimiter: u8) -> (usize, bool) {
+    let (mut end, mut position, mut just_closed) = (0, 0, false);
+    loop {
+        let quote = memchr(b'"', &text[position..]).map_or(text.len(), |found| position + found);
+        end = memrchr2(b'\n', b'\r', &text[position..quote]).map_or(end, |found| position + found + 1);
+        if quote == text.len() {
+            return (end, false);
+        }
+        let opens =
+            quote == 0 || [delimiter, b'\n', b'\r'].contains(&text[quote - 1]) || (just_closed && quote == position);
+        position = match memchr(b'"', &text[quote + 1..]) {
+            _ if !opens => quote + 1,
+            Some(found) => quote + found + 2,
+            None => return (end, true),
+        };
+        just_closed = opens;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::super::dialect::records;
+    use super::*;
+
+    #[test]
+    fn cutting_random_text_never_changes_its_records() {
+        let parse = |text: &[u8]| records(text, b',').into_byte_records().map(Result::unwrap).collect::<Vec<_>>();
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut cuts = 0;
+        for _ in 0..5_000 {
+            let text: Vec<u8> =
+                (0..rng.random_range(1..24)).map(|_| *b"a,\"\"\n\r".choose(&mut rng).unwrap()).collect();
+            let (end, _) = last_record_end(&text[..rng.random_range(0..=text.len())], b',');
+            assert_eq!(
+                [parse(&text[..end]), parse(&text[end..])].concat(),
+                parse(&text),
+                "{:?}",
+                str::from_utf8(&text)
+            );
+            cuts += usize::from(end > 0);
+        }
+        assert!(cuts > 1_000);
+    }
+}

@@ -1,0 +1,60 @@
+//! Works out from a file's first lines where its header is and how its cells are written.
+
+use std::cmp::Reverse;
+
+use csv::{Reader, ReaderBuilder};
+
+use super::number::{self, Decimal};
+use super::unguard;
+use crate::read::Request;
+use crate::read::columns::same_name;
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+/// Titles, notes and empty rows may take up this many records above the header.
+const MOST_TITLE_ROWS: usize = 100;
+
+pub struct Dialect {
+    pub delimiter: u8,
+    pub header: Vec<String>,
+    /// The offset of the first byte after the header.
+    pub body_start: usize,
+    /// The byte by which lines are counted.
+    pub newline: u8,
+    /// Unknown if the first rows do not show it.
+    pub decimal: Option<Decimal>,
+}
+
+pub fn records(text: &[u8], delimiter: u8) -> Reader<&[u8]> {
+    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text)
+}
+
+impl Dialect {
+    /// The header is the first record that, under some delimiter, has the most `wanted` names.
+    pub fn detect(head: &[u8], whole: bool, wanted: &[&String], request: &Request) -> Self {
+        // A cut record would mislead.
+        let head = &head[..memchr::memrchr2(b'\n', b'\r', head).filter(|_| !whole).unwrap_or(head.len())];
+        let mut candidates = Vec::new();
+        for delimiter in DELIMITERS {
+            let mut rows = records(head, delimiter).into_byte_records();
+            for row in 0..MOST_TITLE_ROWS {
+                let Some(Ok(record)) = rows.next() else { break };
+                let mut header: Vec<String> =
+                    record.iter().map(|name| unguard(&String::from_utf8_lossy(name)).into()).collect();
+                header.truncate(header.iter().rposition(|name| !name.trim().is_empty()).map_or(0, |last| last + 1));
+                let matched = wanted.iter().filter(|wanted| header.iter().any(|name| same_name(name, wanted))).count();
+                let rank = (matched, header.len().min(2), Reverse(row), header.len(), Reverse(candidates.len()));
+                candidates.push((rank, delimiter, header, rows.reader().position().byte() as usize));
+                if matched == wanted.len() && rank.1 == 2 {
+                    break;
+                }
+            }
+        }
+        let (_, delimiter, header, body_start) = candidates.into_iter().max().unwrap_or_default();
+        let is_value = |name: &String| request.values.iter().any(|value| same_name(name, value));
+        let places: Vec<usize> = (0..header.len()).filter(|&place| is_value(&header[place])).collect();
+        let mut rows = records(&head[body_start..], delimiter).into_byte_records().map_while(Result::ok);
+        let shown = || rows.find_map(|row| places.iter().find_map(|&place| number::mark_shown(row.get(place)?)));
+        let newline = if head.contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
+        Self { delimiter, header, body_start, newline, decimal: request.decimal.or_else(shown) }
+    }
+}

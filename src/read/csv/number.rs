@@ -1,0 +1,75 @@
+//! Numbers as people write them: 1234.5, 1,234.5, 1234,5 or 1.234,5.
+
+/// The decimal mark of a CSV file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Decimal {
+    /// 1,234.5
+    Point,
+    /// 1.234,5
+    Comma,
+}
+
+/// Reads a cell under one convention. Thousands, if marked, must come in threes.
+fn read(cell: &[u8], decimal: Decimal) -> Option<f64> {
+    let (mark, separator) = if decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
+    let text = str::from_utf8(cell).ok()?.trim();
+    let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
+    let separators = [separator, ' ', '\u{a0}', '\u{202f}', '\''];
+    let mut groups = whole.trim_start_matches(['+', '-']).split(separators);
+    let first = groups.next()?;
+    let grouped = (1..=3).contains(&first.len()) && !first.starts_with('0') && groups.all(|group| group.len() == 3);
+    if whole.contains(separators) && !grouped {
+        return None;
+    }
+    let mut plain: String = whole.split(separators).collect();
+    if text.contains(mark) {
+        plain.extend([".", fraction]);
+    }
+    fast_float2::parse(plain).ok()
+}
+
+/// The mark that a cell proves, by making sense under only one convention.
+pub fn mark_shown(cell: &[u8]) -> Option<Decimal> {
+    match (read(cell, Decimal::Point), read(cell, Decimal::Comma)) {
+        (Some(_), None) => Some(Decimal::Point),
+        (None, Some(_)) => Some(Decimal::Comma),
+        _ => None,
+    }
+}
+
+/// A value cell: a number, `None` if it is missing, or what is wrong with it.
+#[inline]
+pub fn parse(cell: &[u8], decimal: Option<Decimal>, delimiter: u8) -> Result<Option<f64>, &'static str> {
+    // Semicolons separate cells where commas are decimal marks, so there 1.234 may mean thousands.
+    let usual = if delimiter == b';' { Decimal::Comma } else { Decimal::Point };
+    match fast_float2::parse(cell) {
+        Ok(number) if decimal.unwrap_or(usual) == Decimal::Point || !cell.contains(&b'.') => Ok(Some(number)),
+        _ => parse_unusual(cell.trim_ascii(), decimal, usual),
+    }
+}
+
+fn parse_unusual(cell: &[u8], decimal: Option<Decimal>, usual: Decimal) -> Result<Option<f64>, &'static str> {
+    let is = |word: &str| cell.eq_ignore_ascii_case(word.as_bytes());
+    if ["", "NA", "N/A", "#N/A", "NULL", "\\N"].into_iter().any(is) {
+        return Ok(None);
+    }
+    if is("true") || is("false") {
+        return Ok(Some(f64::from(is("true"))));
+    }
+    if let Some(number) = decimal.and_then(|decimal| read(cell, decimal)) {
+        return Ok(Some(number));
+    }
+    match (read(cell, Decimal::Point), read(cell, Decimal::Comma)) {
+        (None, None) => Err("is not a number"),
+        _ if decimal.is_some() => Err("does not use the file's decimal mark (see --decimal)"),
+        (Some(number), None) | (None, Some(number)) => Ok(Some(number)),
+        (Some(point), Some(comma)) => match usual {
+            _ if point.to_bits() == comma.to_bits() => Ok(Some(point)),
+            Decimal::Point if cell.contains(&b'.') => Ok(Some(point)),
+            Decimal::Comma if cell.contains(&b',') => Ok(Some(comma)),
+            _ => {
+                Err("is ambiguous: its mark may be decimal or mean thousands; pass --decimal point or --decimal comma")
+            }
+        },
+    }
+}

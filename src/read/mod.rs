@@ -1,0 +1,350 @@
+//! From files, folders and Arrow data to batches of the wanted columns.
+//!
+//! A [`Scan`] cuts its input into [`Chunk`]s that threads read side by side. The cuts depend on the
+//! data alone, which is what keeps results identical at any thread count.
+
+mod columns;
+mod csv;
+mod discover;
+mod input;
+mod pages;
+mod parquet;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, NullArray, StringViewArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use rayon::prelude::*;
+
+pub use self::columns::{convert, find_column, is_text, numbers, widen};
+pub use self::csv::{Decimal, starts_like_formula};
+pub use self::discover::partition_values;
+use self::input::{ArrowData, Content};
+pub use self::input::{Input, Source};
+pub use self::parquet::{WRITER, footer, footer_text};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::storage::Object;
+
+/// Rows in a batch: a few columns of them stay in a core's own cache.
+const BATCH_ROWS: usize = 8192;
+/// Small row groups and files are bundled up to this weight, so that chunks are worth shuffling.
+const LEAST_CHUNK_WEIGHT: u64 = 200_000;
+/// Row groups are cut to this many rows, which bounds the memory of a chunk.
+const MOST_PIECE_ROWS: usize = 1 << 20;
+/// A weight of one stands for a row, or for this many bytes if that is more.
+const BYTES_PER_WEIGHT: u64 = 32;
+
+/// The columns to read.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub keys: &'a [String],
+    pub values: &'a [String],
+    /// Whether all other columns come too.
+    pub rest: bool,
+    pub decimal: Option<Decimal>,
+    /// Recognises the header of a CSV file that this program wrote.
+    pub is_own_header: fn(header: &[&str], has_values: bool) -> bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(keys: &'a [String], values: &'a [String]) -> Self {
+        Self { keys, values, rest: false, decimal: None, is_own_header: |_, _| false }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'a String> + use<'a> {
+        self.keys.iter().chain(self.values)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// The one key of a reduction, which gains from staying dictionary-encoded.
+    OnlyKey,
+    Key,
+    Value,
+    /// Copied to an output.
+    Kept,
+}
+
+/// A column of a file, by position.
+type Pick = (usize, Role);
+type Emit<'a> = &'a mut dyn FnMut(Vec<ArrayRef>) -> Result<()>;
+type Pieces<'a> = Box<dyn Iterator<Item = Result<Piece<'a>>> + Send + 'a>;
+
+/// Consecutive rows of one file, not yet decoded.
+struct Piece<'a> {
+    weight: u64,
+    read: Box<dyn FnOnce(Emit) -> Result<()> + Send + 'a>,
+}
+
+enum Body {
+    Parquet(parquet::ParquetFile),
+    Csv(csv::CsvFile),
+    Arrow(ArrowData),
+}
+
+/// Where one of the scan's columns comes from.
+enum Origin {
+    Picked(usize),
+    Partition(Option<String>),
+    Absent,
+}
+
+/// An input whose header has been read.
+pub struct Part {
+    pub name: String,
+    pub object: Option<Object>,
+    body: Body,
+    /// The wanted columns as this file has them: keys, values, then the rest.
+    columns: Vec<(FieldRef, Origin)>,
+    /// Their positions in the file.
+    places: Vec<usize>,
+    picks: Vec<Pick>,
+}
+
+impl Part {
+    /// Reads the header. Files of our own that were merely found in a folder give `None`.
+    fn open(source: Source, request: &Request) -> Result<Option<Self>> {
+        let Source { name, object, content, found } = source;
+        let partition = object.as_ref().map(|_| partition_values(&name)).unwrap_or_default();
+        let opened = match content {
+            Content::Arrow(data) => Some((data.fields(), Body::Arrow(data))),
+            Content::Parquet(file) => {
+                parquet::ParquetFile::open(file, found)?.map(|(fields, file)| (fields, Body::Parquet(file)))
+            }
+            Content::Csv(text) => {
+                let file = csv::CsvFile::open(&name, text, request, &partition, found)?;
+                file.map(|(fields, file)| (fields, Body::Csv(file)))
+            }
+        };
+        let Some((stored, body)) = opened else { return Ok(None) };
+        let from_path = partition
+            .into_iter()
+            .filter(|(name, _)| stored.iter().all(|field| !field.name().eq_ignore_ascii_case(name)));
+        let (path_names, path_values): (Vec<String>, Vec<_>) = from_path.unzip();
+        let from_path = path_names.into_iter().map(|name| Arc::new(Field::new(name, DataType::Utf8, true)));
+        let fields: Fields = stored.iter().cloned().chain(from_path).collect();
+
+        let mut places: Vec<usize> =
+            request.names().map(|wanted| find_column(&name, &fields, wanted)).collect::<Result<_>>()?;
+        let mut names: Vec<&String> = request.names().collect();
+        for (place, field) in fields.iter().enumerate().filter(|_| request.rest) {
+            if !places.contains(&place) {
+                places.push(find_column(&name, &fields, field.name())?);
+                names.push(field.name());
+            }
+        }
+        let (mut columns, mut picks) = (Vec::new(), Vec::new());
+        for (position, (&place, column)) in places.iter().zip(names).enumerate() {
+            let role = match position.checked_sub(request.keys.len()) {
+                Some(value) if value < request.values.len() => Role::Value,
+                _ if request.rest => Role::Kept,
+                _ if request.keys.len() == 1 => Role::OnlyKey,
+                _ => Role::Key,
+            };
+            let mut field = columns::plain(&fields[place]).with_name(column);
+            let origin = match place.checked_sub(stored.len()) {
+                Some(index) => Origin::Partition(path_values[index].clone()),
+                None => Origin::Picked(picks.len()),
+            };
+            if let Origin::Picked(_) = origin {
+                picks.push((place, role));
+                if role == Role::Value && matches!(body, Body::Csv(_)) {
+                    field.set_data_type(DataType::Float64);
+                }
+            }
+            columns.push((Arc::new(field), origin));
+        }
+        Ok(Some(Self { name, object, body, columns, places, picks }))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.weight() == Some(0)
+    }
+
+    fn weight(&self) -> Option<u64> {
+        match &self.body {
+            Body::Parquet(file) => Some(file.weight(&self.picks)),
+            Body::Csv(file) => file.weight(),
+            Body::Arrow(data) => data.weight(),
+        }
+    }
+
+    fn pieces(&self, threads: usize) -> Pieces<'_> {
+        match &self.body {
+            Body::Parquet(file) => file.pieces(&self.picks, threads),
+            Body::Csv(file) => file.pieces(&self.name, &self.picks),
+            Body::Arrow(data) => data.pieces(&self.picks),
+        }
+    }
+
+    fn complete(&self, picked: &[ArrayRef]) -> Vec<ArrayRef> {
+        let rows = picked[0].len();
+        let column = |(_, origin): &(FieldRef, Origin)| -> ArrayRef {
+            match origin {
+                Origin::Picked(index) => picked[*index].clone(),
+                Origin::Partition(Some(text)) => {
+                    let (view, buffers, _) = StringViewArray::from(vec![text.as_str()]).into_parts();
+                    Arc::new(StringViewArray::new(vec![view[0]; rows].into(), buffers, None))
+                }
+                Origin::Partition(None) | Origin::Absent => Arc::new(NullArray::new(rows)),
+            }
+        };
+        self.columns.iter().map(column).collect()
+    }
+}
+
+/// Inputs whose columns have been matched by name.
+pub struct Scan {
+    pub parts: Vec<Part>,
+    /// Keys, values, then the rest, each in a type that holds every file's.
+    pub fields: Vec<FieldRef>,
+    /// Positions in `fields`, in the order in which the first file has them.
+    file_order: Vec<usize>,
+    keys: usize,
+}
+
+impl Scan {
+    pub fn open(sources: Vec<Source>, request: &Request, engine: &Engine) -> Result<Self> {
+        let Some(first) = sources.first().map(|source| source.name.clone()) else {
+            return Err(Error::Usage("no input was given".into()));
+        };
+        let scan = Self::open_or_empty(sources, request, engine)?;
+        if scan.parts.is_empty() {
+            return Err(Error::data(first, "empty or written by groupbayes, and there is no other input"));
+        }
+        Ok(scan)
+    }
+
+    /// Like `open`, but no files need be left to read.
+    pub fn open_or_empty(sources: Vec<Source>, request: &Request, engine: &Engine) -> Result<Self> {
+        let names: Vec<String> = sources.iter().map(|source| source.name.clone()).collect();
+        let open = |source| engine.advance(0).and_then(|()| Part::open(source, request));
+        let opened: Vec<Result<Option<Part>>> = sources.into_par_iter().map(open).collect();
+        let left_out = names.iter().zip(&opened).filter(|(_, part)| matches!(part, Ok(None)));
+        discover::note_left_out(left_out.map(|(name, _)| name), "empty or written by groupbayes", engine);
+        let mut parts: Vec<Part> = opened.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+        let fields = unify(&mut parts, request)?;
+        let places = parts.first().map_or(&[][..], |part| &part.places);
+        let mut file_order: Vec<usize> = (0..fields.len()).collect();
+        file_order.sort_by_key(|&column| places.get(column).copied().unwrap_or(usize::MAX));
+        file_order.dedup_by_key(|column| &fields[*column]);
+        Ok(Self { parts, fields, file_order, keys: request.keys.len() })
+    }
+
+    pub fn key_fields(&self) -> &[FieldRef] {
+        &self.fields[..self.keys.min(self.fields.len())]
+    }
+
+    /// The columns in file order.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(self.file_order.iter().map(|&column| self.fields[column].clone()).collect::<Fields>()))
+    }
+
+    /// A batch's columns in the order and the types of [`Scan::schema`].
+    pub fn uniform(&self, batch: &Batch) -> Result<Vec<ArrayRef>> {
+        self.file_order.iter().map(|&column| convert(&batch.columns[column], &self.fields[column])).collect()
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.parts.iter().filter_map(|part| part.object.as_ref())
+    }
+
+    /// The sum of the chunks' weights, if it is known beforehand.
+    pub fn weight(&self) -> Option<u64> {
+        self.parts.iter().map(Part::weight).sum()
+    }
+
+    /// The rows, in their input order.
+    pub fn chunks<'a>(&'a self, engine: &'a Engine) -> impl Iterator<Item = Result<Chunk<'a>>> + Send {
+        let pieces =
+            self.parts.iter().flat_map(|part| part.pieces(engine.threads()).map(move |piece| Ok((part, piece?))));
+        let (mut pieces, mut numbers) = (pieces.fuse(), 0..);
+        std::iter::from_fn(move || {
+            let mut chunk = Chunk { engine, number: numbers.next()?, keys: self.keys, weight: 0, pieces: Vec::new() };
+            while chunk.weight < LEAST_CHUNK_WEIGHT {
+                match pieces.next() {
+                    Some(Ok(piece)) => {
+                        chunk.weight += piece.1.weight;
+                        chunk.pieces.push(piece);
+                    }
+                    Some(Err(error)) => return Some(Err(error)),
+                    None => break,
+                }
+            }
+            (!chunk.pieces.is_empty()).then_some(Ok(chunk))
+        })
+    }
+}
+
+/// Key types that hold those of all these scans, of which at least one has files.
+pub fn common_keys<'a>(scans: impl IntoIterator<Item = &'a Scan>) -> Result<Vec<FieldRef>> {
+    let mut scans = scans.into_iter().filter(|scan| !scan.parts.is_empty());
+    let first = scans.next().expect("a scan has files").key_fields().to_vec();
+    scans.try_fold(first, |known, scan| {
+        let wider = known.iter().zip(scan.key_fields()).map(|(known, new)| widen(known, new));
+        wider.collect::<Result<_, _>>().map_err(|cause| Error::data(&scan.parts[0].name, cause))
+    })
+}
+
+/// Gives every part the same columns, and returns their common types.
+fn unify(parts: &mut [Part], request: &Request) -> Result<Vec<FieldRef>> {
+    let (mut fields, named): (Vec<FieldRef>, _) = (Vec::new(), request.names().count());
+    for part in parts.iter() {
+        for (position, (field, _)) in part.columns.iter().enumerate() {
+            let is_value = (request.keys.len()..named).contains(&position);
+            columns::check_type(&part.name, field, position < request.keys.len(), is_value)?;
+            let same_name = || fields.iter().skip(named).position(|known| known.name() == field.name());
+            let place = if position < named { Some(position) } else { same_name().map(|place| place + named) };
+            match place.and_then(|place| fields.get_mut(place)) {
+                None => fields.push(field.clone()),
+                Some(known) => match widen(known, field) {
+                    Err(_) if is_value => *known = Arc::new(Field::new(field.name(), DataType::Float64, true)),
+                    wider => *known = wider.map_err(|cause| Error::data(&part.name, cause))?,
+                },
+            }
+        }
+    }
+    for part in parts {
+        let mut rest = part.columns.split_off(named);
+        for field in &fields[named..] {
+            let own = rest.iter().position(|(own, _)| own.name() == field.name());
+            part.columns.push(own.map_or((field.clone(), Origin::Absent), |place| rest.remove(place)));
+        }
+    }
+    Ok(fields)
+}
+
+/// One thread's share of the rows.
+pub struct Chunk<'a> {
+    engine: &'a Engine,
+    keys: usize,
+    /// Its place among the scan's chunks.
+    pub number: u64,
+    /// Roughly the number of rows.
+    pub weight: u64,
+    pieces: Vec<(&'a Part, Piece<'a>)>,
+}
+
+/// Some rows of one file. Columns follow [`Scan::fields`], but keep the file's own types and layouts.
+pub struct Batch<'a> {
+    columns: &'a [ArrayRef],
+    pub keys: &'a [ArrayRef],
+    pub values: &'a [ArrayRef],
+}
+
+impl Chunk<'_> {
+    /// Decodes the rows. Complaints of `consume` about the data gain the name of the file.
+    pub fn read(self, mut consume: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+        for (part, piece) in self.pieces {
+            (piece.read)(&mut |picked| {
+                let columns = part.complete(&picked);
+                let (keys, values) = columns.split_at(self.keys);
+                consume(Batch { columns: &columns, keys, values }).map_err(|error| error.within(&part.name))
+            })?;
+            self.engine.advance(piece.weight)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,296 @@
+//! Parquet row groups as pieces, decoded by the stock reader.
+
+use std::sync::{Arc, Mutex};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Fields, Schema, TimeUnit};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::basic::{Encoding, Type};
+use parquet::column::page::PageReader;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetStatisticsPolicy, RowGroupMetaData};
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use super::columns::{is_binary, is_text, plain};
+use super::input::Stored;
+use super::pages::{Pages, Span};
+use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, MOST_PIECE_ROWS, Pick, Piece, Pieces, Role};
+use crate::error::{Error, Result};
+use crate::parallel::Relay;
+use crate::storage::Handle;
+
+/// How the `created_by` of our own files begins.
+pub const WRITER: &str = "groupbayes";
+/// Most footers fit in this, which saves a request on S3.
+const FOOTER_GUESS_BYTES: u64 = 64 << 10;
+
+pub fn footer(handle: &Handle) -> Result<ArrowReaderMetadata> {
+    let tail = Span {
+        range: handle.size.saturating_sub(FOOTER_GUESS_BYTES.min(handle.least_read()))..handle.size,
+        uncompressed: u64::MAX,
+    };
+    let pages = Pages::new(handle.clone(), vec![tail])?;
+    let options = ArrowReaderOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    pages.decode("not Parquet, or truncated or damaged", || ArrowReaderMetadata::load(&pages, options))
+}
+
+/// The text that a footer holds under `key`.
+pub fn footer_text<'a>(metadata: &'a ParquetMetaData, key: &str) -> Option<&'a str> {
+    metadata.file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == key)?.value.as_deref()
+}
+
+/// What planning needs of a footer. The footer itself is read again later, since those of
+/// thousands of wide files would not fit in memory together.
+pub struct ParquetFile {
+    stored: Stored,
+    /// Rows in each row group.
+    rows: Vec<usize>,
+    /// Mean uncompressed bytes per row, for each top-level column.
+    row_bytes: Vec<f32>,
+}
+
+impl ParquetFile {
+    pub fn open(stored: Stored, skip_own: bool) -> Result<Option<(Fields, Self)>> {
+        let handle = stored.open()?;
+        let footer = footer(&handle)?;
+        let (file, groups) = (footer.metadata().file_metadata(), footer.metadata().row_groups());
+        if skip_own && file.created_by().is_some_and(|writer| writer.starts_with(WRITER)) {
+            return Ok(None);
+        }
+        let rows: Option<Vec<usize>> =
+            groups.iter().map(|group| u32::try_from(group.num_rows()).ok().map(|rows| rows as usize)).collect();
+        let rows = rows.filter(|rows| rows.iter().sum::<usize>() as i64 == file.num_rows());
+        let rows =
+            rows.ok_or_else(|| Error::data(&handle.name, "damaged: the row counts in its footer do not add up"))?;
+        let fields = read_fields(&footer, |_, plain| plain);
+        let mut row_bytes = vec![0.0; fields.len()];
+        for (leaf, column) in groups.iter().flat_map(|group| group.columns().iter().enumerate()) {
+            let share = column.uncompressed_size().max(0) as f32 / file.num_rows().max(1) as f32;
+            row_bytes
+                .get_mut(file.schema_descr().get_column_root_idx(leaf))
+                .into_iter()
+                .for_each(|bytes| *bytes += share);
+        }
+        Ok(Some((fields, Self { stored, rows, row_bytes })))
+    }
+
+    fn row_weight(&self, picks: &[Pick]) -> f64 {
+        let bytes: f32 = picks.iter().map(|&(place, _)| self.row_bytes[place]).sum();
+        (f64::from(bytes) / BYTES_PER_WEIGHT as f64).max(1.0)
+    }
+
+    pub fn weight(&self, picks: &[Pick]) -> u64 {
+        (self.rows.iter().sum::<usize>() as f64 * self.row_weight(picks)) as u64
+    }
+
+    pub fn pieces<'a>(&'a self, picks: &'a [Pick], threads: usize) -> Pieces<'a> {
+        let row_weight = self.row_weight(picks);
+        let most_rows = ((MOST_PIECE_ROWS as f64 / row_weight) as usize).max(1);
+        let file = Arc::new(OpenFile {
+            stored: &self.stored,
+            picks,
+            batch_rows: BATCH_ROWS.min(most_rows),
+            opened: Mutex::default(),
+        });
+        let weight = move |rows: usize| (rows as f64 * row_weight) as u64;
+        Box::new(self.rows.iter().copied().enumerate().filter(|&(_, rows)| rows > 0).flat_map(
+            move |(group, rows)| -> Pieces {
+                let file = file.clone();
+                if rows <= most_rows {
+                    let read =
+                        move |emit: Emit| file.decoder(group, None)?.read(rows, &mut |batch| emit(file.picked(&batch)));
+                    return Box::new([Ok(Piece { weight: weight(rows), read: Box::new(read) })].into_iter());
+                }
+                let stripe = rows.div_ceil(rows.div_ceil(most_rows)).next_multiple_of(file.batch_rows);
+                match file.has_long_pages(group, stripe) {
+                    Ok(long_pages) => stripes(file, group, rows, stripe, if long_pages { 1 } else { threads }, weight),
+                    Err(error) => Box::new([Err(error)].into_iter()),
+                }
+            },
+        ))
+    }
+}
+
+/// Cuts a large row group into stripes. Each of a few decoders takes every so-manyth stripe and
+/// skips the pages between, so the rows keep their order and each page is decompressed about once.
+fn stripes<'a>(
+    file: Arc<OpenFile<'a>>,
+    group: usize,
+    rows: usize,
+    stripe: usize,
+    decoders: usize,
+    weight: impl Fn(usize) -> u64 + Send + 'a,
+) -> Pieces<'a> {
+    let mut relays: Vec<Relay<Option<Decoder>>> = (0..decoders).map(|_| Relay::new(None)).collect();
+    Box::new((0..rows).step_by(stripe).enumerate().map(move |(index, start)| {
+        let (file, turn, length) = (file.clone(), relays[index % decoders].turn(), stripe.min(rows - start));
+        let read = move |emit: Emit| {
+            let mut waiting = Vec::new();
+            turn.take(|slot| {
+                let own = (start..rows).step_by(stripe * decoders).map(|start| start..rows.min(start + stripe));
+                let decoder = match slot {
+                    Some(decoder) => decoder,
+                    None => slot.insert(file.decoder(group, Some(RowSelection::from_consecutive_ranges(own, rows)))?),
+                };
+                // A lone decoder is the bottleneck, so it is passed on before its rows are used.
+                decoder.read(length, &mut |batch| {
+                    if decoders == 1 {
+                        waiting.push(batch);
+                        Ok(())
+                    } else {
+                        emit(file.picked(&batch))
+                    }
+                })
+            })?;
+            waiting.into_iter().try_for_each(|batch| emit(file.picked(&batch)))
+        };
+        Ok(Piece { weight: weight(length), read: Box::new(read) })
+    }))
+}
+
+/// A file that stays open from its first piece to its last.
+struct OpenFile<'a> {
+    stored: &'a Stored,
+    picks: &'a [Pick],
+    batch_rows: usize,
+    opened: Mutex<Option<(Handle, ArrowReaderMetadata)>>,
+}
+
+impl OpenFile<'_> {
+    fn opened(&self) -> Result<(Handle, ArrowReaderMetadata)> {
+        let mut opened = self.opened.lock().expect("opening does not panic");
+        if opened.is_none() {
+            let handle = self.stored.open()?;
+            *opened = Some((handle.clone(), footer(&handle)?));
+        }
+        Ok(opened.clone().expect("just opened"))
+    }
+
+    /// The picked column chunks, each with the position of its top-level column.
+    fn chunks<'b>(&self, group: &'b RowGroupMetaData) -> Vec<(usize, &'b ColumnChunkMetaData)> {
+        let placed = group
+            .columns()
+            .iter()
+            .enumerate()
+            .map(|(leaf, chunk)| (group.schema_descr().get_column_root_idx(leaf), chunk));
+        placed.filter(|(root, _)| self.picks.iter().any(|(place, _)| place == root)).collect()
+    }
+
+    fn pages(&self, handle: Handle, group: &RowGroupMetaData) -> Result<Pages> {
+        let span = |(_, chunk): (usize, &ColumnChunkMetaData)| {
+            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) as u64;
+            Span {
+                range: start..start.saturating_add(chunk.compressed_size() as u64),
+                uncompressed: chunk.uncompressed_size() as u64,
+            }
+        };
+        Pages::new(handle, self.chunks(group).into_iter().map(span).collect())
+    }
+
+    /// Whether several decoders would each have to decompress the same pages.
+    fn has_long_pages(&self, group: usize, stripe: usize) -> Result<bool> {
+        let (handle, footer) = self.opened()?;
+        let group = footer.metadata().row_group(group);
+        let pages = self.pages(handle, group)?;
+        pages.decode("damaged", || -> parquet::errors::Result<bool> {
+            for (_, chunk) in self.chunks(group) {
+                let mut reader =
+                    SerializedPageReader::new(Arc::new(pages.clone()), chunk, group.num_rows() as usize, None)?;
+                if reader.peek_next_page()?.is_some_and(|page| page.is_dict) {
+                    reader.skip_next_page()?;
+                }
+                if reader.peek_next_page()?.and_then(|page| page.num_levels).is_some_and(|rows| rows > stripe) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        })
+    }
+
+    fn decoder(&self, index: usize, selection: Option<RowSelection>) -> Result<Decoder> {
+        let (handle, footer) = self.opened()?;
+        let group = footer.metadata().row_group(index);
+        let (name, chunks) = (handle.name.clone(), self.chunks(group));
+        let fields = read_fields(&footer, |place, plain| {
+            let role = self.picks.iter().find(|pick| pick.0 == place).map(|pick| pick.1);
+            let coded = role == Some(Role::OnlyKey)
+                && chunks.iter().any(|&(root, chunk)| root == place && is_all_dictionary(chunk));
+            let (whole, view) = match role {
+                Some(Role::OnlyKey | Role::Key) if is_text(&plain) => (DataType::Utf8, DataType::Utf8View),
+                Some(Role::OnlyKey | Role::Key) if is_binary(&plain) => (DataType::Binary, DataType::BinaryView),
+                _ => return plain,
+            };
+            if coded { DataType::Dictionary(Box::new(DataType::Int32), Box::new(whole)) } else { view }
+        });
+        let names: Vec<String> =
+            self.picks.iter().take(4).map(|&(place, _)| format!("{:?}", fields[place].name())).collect();
+        let what = format!("cannot read row group {index} of columns {}", names.join(", "));
+        let pages = self.pages(handle, group)?;
+        let batches = pages.decode(&what, || {
+            let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+            let hinted = ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?;
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), hinted)
+                .with_projection(ProjectionMask::roots(footer.parquet_schema(), self.picks.iter().map(|pick| pick.0)))
+                .with_row_groups(vec![index])
+                .with_batch_size(self.batch_rows);
+            selection.into_iter().fold(builder, |builder, rows| builder.with_row_selection(rows)).build()
+        })?;
+        Ok(Decoder { name, what, pages, batches })
+    }
+
+    /// A decoded batch has each picked column once, in file order.
+    fn picked(&self, batch: &RecordBatch) -> Vec<arrow::array::ArrayRef> {
+        let mut places: Vec<usize> = self.picks.iter().map(|pick| pick.0).collect();
+        places.sort_unstable();
+        places.dedup();
+        self.picks.iter().map(|pick| batch.column(places.partition_point(|&place| place < pick.0)).clone()).collect()
+    }
+}
+
+/// The file's fields in the types to read them as, after `choose` has had its say on each.
+fn read_fields(footer: &ArrowReaderMetadata, choose: impl Fn(usize, DataType) -> DataType) -> Fields {
+    let stored = footer.parquet_schema().root_schema().get_fields();
+    let retyped = footer.schema().fields().iter().zip(stored).enumerate().map(|(place, (field, stored))| {
+        let data_type = match plain(field).data_type() {
+            // Nanoseconds would wrap outside the years 1677 to 2262.
+            DataType::Timestamp(_, zone) if stored.is_primitive() && stored.get_physical_type() == Type::INT96 => {
+                DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+            }
+            other => other.clone(),
+        };
+        field.as_ref().clone().with_data_type(choose(place, data_type))
+    });
+    retyped.collect()
+}
+
+/// Asking for codes pays only if no page fell back to plain values, which would be hashed again.
+fn is_all_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    let coded = |encoding| matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
+    match chunk.page_encoding_stats_mask() {
+        Some(data_pages) => data_pages.encodings().all(coded),
+        None => chunk.encodings().any(coded),
+    }
+}
+
+struct Decoder {
+    name: String,
+    what: String,
+    pages: Pages,
+    batches: ParquetRecordBatchReader,
+}
+
+impl Decoder {
+    fn read(&mut self, mut rows: usize, consume: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        while rows > 0 {
+            let batch = self.pages.decode(&self.what, || self.batches.next().transpose())?;
+            let batch = batch.filter(|batch| (1..=rows).contains(&batch.num_rows()));
+            let batch = batch
+                .ok_or_else(|| Error::data(&self.name, "damaged: its pages and its footer disagree on the rows"))?;
+            rows -= batch.num_rows();
+            consume(batch)?;
+        }
+        Ok(())
+    }
+}

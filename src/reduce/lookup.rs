@@ -1,0 +1,98 @@
+//! A map from keys to a few numbers each, for finding each row's group.
+
+use std::borrow::Cow;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use bytemuck::Pod;
+use rayon::prelude::*;
+
+use super::parcel::{PARTITIONS, Parcels, partition_of};
+use super::table::{Table, Tables};
+use crate::error::Result;
+use crate::key::{Encoder, hash, unrolled};
+
+/// Keys whose slots, and then records, are fetched together.
+const STEP: usize = 128;
+
+/// The tables of each partition that it covers.
+pub struct Lookup<'a, P: Clone>(pub(super) Vec<Option<Cow<'a, Tables<P>>>>);
+
+impl<P: Pod + Send + Sync> Lookup<'_, P> {
+    pub fn new() -> Self {
+        Self(vec![Some(Cow::default()); PARTITIONS])
+    }
+
+    /// Takes in parcels whose payloads are `P`.
+    pub fn insert(&mut self, wave: &[Parcels]) {
+        self.0.par_iter_mut().enumerate().for_each(|(partition, tables)| {
+            let tables = tables.get_or_insert_default().to_mut();
+            for (shape, records) in wave.iter().flat_map(|parcels| parcels.of(partition)) {
+                let store = |_, words: &[u64], payload: &mut P| *payload = bytemuck::cast_slice(words)[0];
+                tables.of_width(shape.width).update(records, Table::<P>::PAYLOAD, store);
+            }
+        });
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().flatten().map(|tables| tables.len()).sum()
+    }
+
+    /// Calls `found`, in no set order, with each row whose key falls in a covered partition, and its payload if it has one.
+    #[inline]
+    pub fn find(
+        &self,
+        encoder: &mut Encoder,
+        keys: &[ArrayRef],
+        mut found: impl FnMut(usize, Option<P>),
+    ) -> Result<()> {
+        if let [key] = keys
+            && let Some(coded) =
+                key.as_any_dictionary_opt().filter(|coded| coded.values().len() < key.len() && key.null_count() == 0)
+        {
+            let mut by_code = vec![None; coded.values().len()];
+            self.find_each(encoder, std::slice::from_ref(coded.values()), |code, payload| {
+                by_code[code] = Some(payload)
+            })?;
+            let codes = coded.normalized_keys().into_iter().enumerate();
+            codes.for_each(|(row, code)| by_code[code].into_iter().for_each(|payload| found(row, payload)));
+            return Ok(());
+        }
+        self.find_each(encoder, keys, found)
+    }
+
+    #[inline]
+    fn find_each(
+        &self,
+        encoder: &mut Encoder,
+        keys: &[ArrayRef],
+        mut found: impl FnMut(usize, Option<P>),
+    ) -> Result<()> {
+        encoder.encode(keys, &mut |lane| {
+            let empty = Table::new(lane.width);
+            let table = |partition: usize| {
+                self.0[partition].as_ref().and_then(|tables| tables.get(lane.width)).unwrap_or(&empty)
+            };
+            let tables: [&Table<P>; PARTITIONS] = std::array::from_fn(table);
+            unrolled(
+                lane.width,
+                #[inline(always)]
+                |width| {
+                    for (step, words) in lane.words.chunks(STEP * width).enumerate() {
+                        let mut hashes = [0; STEP];
+                        for (key, place) in words.chunks_exact(width).zip(&mut hashes) {
+                            *place = hash(key);
+                            tables[partition_of(*place)].prefetch_slot(*place);
+                        }
+                        hashes.iter().for_each(|&hash| tables[partition_of(hash)].prefetch_record(width, hash));
+                        for (index, (key, hash)) in words.chunks_exact(width).zip(hashes).enumerate() {
+                            let payload = tables[partition_of(hash)].find(key, hash);
+                            if payload.is_some() || self.0[partition_of(hash)].is_some() {
+                                found(lane.row(step * STEP + index), payload);
+                            }
+                        }
+                    }
+                },
+            );
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! The sufficient statistics of one group, and how rows and other groups are added to them.
+
+use bytemuck::{Pod, Zeroable};
+
+/// A group's count, mean and sum of squared deviations from that mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Stats {
+    /// Rows; fractional once old rows have been discounted.
+    pub n: f64,
+    /// Their mean, or zero without rows.
+    pub mean: f64,
+    /// Σ(x − mean)².
+    pub m2: f64,
+}
+
+impl Stats {
+    /// The statistics of some values, skipping those that are NaN.
+    pub fn of(values: &[f64]) -> Self {
+        let mut moments = Moments::default();
+        values.iter().for_each(|&value| moments.observe(value));
+        moments.stats()
+    }
+
+    /// The statistics without one of their values.
+    pub(crate) fn without(self, value: f64) -> Self {
+        let (n, distance) = (self.n - 1.0, value - self.mean);
+        if n < 1e-9 {
+            return Self::default();
+        }
+        Self { n, mean: self.mean - distance / n, m2: (self.m2 - distance * distance * (self.n / n)).max(0.0) }
+    }
+}
+
+/// Running sums of deviations from a shift near the mean.
+///
+/// Welford's update would round the mean at every row, losing digits when the offset dwarfs the
+/// spread. A fixed shift loses them when it is an outlier. So the shift starts at the first value,
+/// which keeps a constant group exact, and moves to the mean every 64 rows.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Moments {
+    n: f64,
+    shift: f64,
+    sum: f64,
+    squares: f64,
+}
+
+impl From<Stats> for Moments {
+    fn from(stats: Stats) -> Self {
+        Self { n: stats.n, shift: stats.mean, sum: 0.0, squares: stats.m2 }
+    }
+}
+
+impl Moments {
+    /// Adds a row. NaN stands for a row without a usable value.
+    #[inline(always)]
+    pub fn observe(&mut self, value: f64) {
+        if value.is_nan() {
+            return;
+        }
+        let shift = f64::from_bits(std::hint::select_unpredictable(
+            self.n.to_bits() == 0,
+            value.to_bits(),
+            self.shift.to_bits(),
+        ));
+        let deviation = value - shift;
+        *self =
+            Self { n: self.n + 1.0, shift, sum: self.sum + deviation, squares: self.squares + deviation * deviation };
+        // Adding 2⁵² puts the count in the low bits.
+        if (self.n + (1u64 << 52) as f64).to_bits().is_multiple_of(64) {
+            *self = self.recentred();
+        }
+    }
+
+    #[cold]
+    fn recentred(self) -> Self {
+        Self::around(self.n, self.shift, self.offset(), self.m2())
+    }
+
+    /// The pairwise update of Chan, Golub and LeVeque (1979).
+    #[inline]
+    pub fn merge(&mut self, other: Self) {
+        let (heavy, light) = if other.n > self.n { (other, *self) } else { (*self, other) };
+        if light.n == 0.0 {
+            *self = heavy;
+            return;
+        }
+        let n = heavy.n + light.n;
+        let distance = (light.shift - heavy.shift) + (light.offset() - heavy.offset());
+        let pull = distance * (light.n / n);
+        *self =
+            Self::around(n, heavy.shift, heavy.offset() + pull, heavy.m2() + light.m2() + distance * pull * heavy.n);
+    }
+
+    /// The moments with mean `base + offset`. What rounding drops from that sum is kept in `sum`.
+    fn around(n: f64, base: f64, offset: f64, m2: f64) -> Self {
+        let shift = base + offset;
+        let dropped = offset - (shift - base);
+        Self { n, shift, sum: n * dropped, squares: m2 + n * dropped * dropped }
+    }
+
+    fn offset(self) -> f64 {
+        self.sum / self.n
+    }
+
+    fn m2(self) -> f64 {
+        let m2 = self.squares - self.sum * self.offset();
+        // Unlike `max`, this keeps the NaN of an overflow.
+        if m2 < 0.0 { 0.0 } else { m2 }
+    }
+
+    #[inline]
+    pub fn stats(self) -> Stats {
+        if self.n == 0.0 {
+            Stats::default()
+        } else {
+            Stats { n: self.n, mean: self.shift + self.offset(), m2: self.m2() }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    /// Whole numbers allow exact sums.
+    fn exact_m2(values: &[i64]) -> f64 {
+        let (n, deviations) = (values.len() as i128, values.iter().map(|&value| i128::from(value - values[1])));
+        let (sum, squares) = deviations.fold((0, 0), |(sum, squares), d| (sum + d, squares + d * d));
+        (n * squares - sum * sum) as f64 / n as f64
+    }
+
+    #[test]
+    fn any_split_keeps_the_digits_despite_offsets_and_outliers() {
+        let mut rng = StdRng::seed_from_u64(2);
+        for (offset, first) in [(0, 0), (1 << 50, 1 << 50), (0, 1 << 40)] {
+            let mut values: Vec<i64> = (0..200_000).map(|_| offset + rng.random_range(0..3)).collect();
+            values[0] = first;
+            for size in [1, 7, 1000, values.len()] {
+                let mut total = Moments::default();
+                for part in values.chunks(size) {
+                    let mut moments = Moments::default();
+                    part.iter().for_each(|&value| moments.observe(value as f64));
+                    total.merge(moments);
+                }
+                assert_eq!(total.stats().n, 200_000.0);
+                assert!((total.stats().m2 / exact_m2(&values) - 1.0).abs() < 1e-12, "{offset} {first} {size}");
+            }
+        }
+    }
+
+    #[test]
+    fn leaving_a_value_out_undoes_adding_it() {
+        assert_eq!(Stats::of(&[1.0, 3.0, 8.0]).without(8.0), Stats { n: 2.0, mean: 2.0, m2: 2.0 });
+        assert_eq!(Stats::of(&[8.0]).without(8.0), Stats::default());
+    }
+}

@@ -1,0 +1,190 @@
+//! Turns one chunk's rows into parcels, first combining those that repeat a key where that pays.
+//!
+//! Every choice is made from the rows themselves, so that it is the same on any machine.
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{DataType, Int32Type};
+
+use super::moments::Moments;
+use super::parcel::{PARTITIONS, Parcels};
+use super::table::{Table, Tables};
+use crate::error::Result;
+use crate::key::{Encoder, KeySchema, Lane, unrolled};
+
+/// Groups that a chunk may gather on trial, and the most that fit in a core's cache.
+const TRIAL_GROUPS: usize = 4096;
+const CACHED_GROUPS: usize = 16_384;
+/// Rows that are looked at to tell whether keys come in runs.
+const RUN_SAMPLE: usize = 256;
+
+pub struct Shuffle<'a> {
+    encoder: Encoder<'a>,
+    coded: Option<Coded>,
+    sink: Sink,
+}
+
+/// Moments by dictionary code, so that each distinct key is encoded and hashed once.
+struct Coded {
+    dictionary: ArrayRef,
+    /// The last is for null.
+    moments: Vec<Moments>,
+    seen: Vec<bool>,
+}
+
+struct Sink {
+    /// Rows that the chunk is expected to have, and has had so far.
+    expected: usize,
+    seen: usize,
+    /// Holds the groups while they are few, or while a few of them have most of the rows.
+    local: Tables<Moments>,
+    local_updates: usize,
+    parcels: Parcels,
+}
+
+impl<'a> Shuffle<'a> {
+    pub fn new(schema: &'a KeySchema, expected_rows: u64) -> Self {
+        let parcels = Parcels::new(PARTITIONS);
+        let sink =
+            Sink { expected: expected_rows as usize, seen: 0, local: Tables::default(), local_updates: 0, parcels };
+        Self { encoder: Encoder::new(schema), coded: None, sink }
+    }
+
+    /// Adds rows; NaN stands for an unusable value.
+    pub fn add_values(&mut self, keys: &[ArrayRef], values: &[f64]) -> Result<()> {
+        if let [key] = keys
+            && let Some(coded) = key.as_any_dictionary_opt().filter(|coded| coded.values().len() <= self.sink.expected)
+        {
+            return self.add_coded(coded.values(), coded.keys(), values);
+        }
+        let sink = &mut self.sink;
+        self.encoder.encode(keys, &mut |lane| {
+            let (picked, expected) = (lane.pick(values), sink.still_expected(lane.len(), values.len()));
+            if has_runs(&lane) {
+                let (words, runs) = fold_runs(&lane, &picked);
+                sink.add_moments(&Lane::new(lane.width, &words), &runs, expected * runs.len() / lane.len());
+            } else if let Some(table) = sink.local_table(&lane) {
+                table.update(
+                    lane.words,
+                    0,
+                    #[inline(always)]
+                    |row, _, moments| moments.observe(picked[row]),
+                );
+            } else {
+                sink.parcels.scatter(&lane, &picked, expected);
+            }
+        })?;
+        sink.seen += values.len();
+        Ok(())
+    }
+
+    /// Sends payloads to their keys' partitions as they are, keeping their order.
+    pub fn add_unchanged<P: bytemuck::Pod>(&mut self, keys: &[ArrayRef], payloads: &[P]) -> Result<()> {
+        let sink = &mut self.sink;
+        self.encoder.encode(keys, &mut |lane| {
+            let expected = sink.still_expected(lane.len(), payloads.len());
+            sink.parcels.scatter(&lane, &lane.pick(payloads), expected);
+        })?;
+        sink.seen += payloads.len();
+        Ok(())
+    }
+
+    fn add_coded(&mut self, dictionary: &ArrayRef, codes: &dyn Array, values: &[f64]) -> Result<()> {
+        if !self.coded.as_ref().is_some_and(|coded| coded.dictionary.to_data().ptr_eq(&dictionary.to_data())) {
+            self.flush_coded()?;
+        }
+        let entries = dictionary.len() + 1;
+        let fresh = || Coded {
+            dictionary: dictionary.clone(),
+            moments: vec![Moments::default(); entries],
+            seen: vec![false; entries],
+        };
+        let Coded { moments, seen, .. } = self.coded.get_or_insert_with(fresh);
+        let codes = cast(codes, &DataType::Int32)?;
+        let codes = codes.as_primitive::<Int32Type>();
+        let (moments, seen) = (&mut moments[..entries], &mut seen[..entries]);
+        let mut observe = |code: usize, value: f64| {
+            seen[code] = true;
+            moments[code].observe(value);
+        };
+        if codes.null_count() == 0 {
+            codes.values().iter().zip(values).for_each(|(&code, &value)| observe(code as usize, value));
+        } else {
+            codes
+                .iter()
+                .zip(values)
+                .for_each(|(code, &value)| observe(code.map_or(entries - 1, |code| code as usize), value));
+        }
+        Ok(())
+    }
+
+    fn flush_coded(&mut self) -> Result<()> {
+        let Some(Coded { dictionary, moments, seen }) = self.coded.take() else { return Ok(()) };
+        let used: Vec<usize> = (0..seen.len()).filter(|&code| seen[code]).collect();
+        let codes: UInt32Array = used.iter().map(|&code| (code < dictionary.len()).then_some(code as u32)).collect();
+        let moments: Vec<Moments> = used.iter().map(|&code| moments[code]).collect();
+        let keys = [take(&dictionary, &codes, None)?];
+        self.encoder.encode(&keys, &mut |lane| self.sink.parcels.scatter(&lane, &lane.pick(&moments), lane.len()))
+    }
+
+    pub fn finish(mut self) -> Result<Parcels> {
+        self.flush_coded()?;
+        let Sink { local, mut parcels, .. } = self.sink;
+        for table in &local.0 {
+            let words: Vec<u64> = table.iter().flat_map(|(key, _)| key).copied().collect();
+            let moments: Vec<Moments> = table.iter().map(|(_, moments)| moments).collect();
+            parcels.scatter(&Lane::new(table.width, &words), &moments, moments.len());
+        }
+        Ok(parcels)
+    }
+}
+
+impl Sink {
+    /// How many more records a lane will get, if it keeps its share of this batch.
+    fn still_expected(&self, in_lane: usize, in_batch: usize) -> usize {
+        self.expected.saturating_sub(self.seen) * in_lane / in_batch.max(1)
+    }
+
+    fn local_table(&mut self, lane: &Lane) -> Option<&mut Table<Moments>> {
+        let (groups, updates) = (self.local.len(), self.local_updates);
+        let pays =
+            groups <= TRIAL_GROUPS || (groups <= CACHED_GROUPS && groups * 5 <= updates * 4) || groups * 6 <= updates;
+        self.local_updates += usize::from(pays) * lane.len();
+        pays.then(|| self.local.of_width(lane.width))
+    }
+
+    fn add_moments(&mut self, lane: &Lane, moments: &[Moments], expected: usize) {
+        match self.local_table(lane) {
+            Some(table) => table.update(lane.words, 0, |row, _, total| total.merge(moments[row])),
+            None => self.parcels.scatter(lane, moments, expected),
+        }
+    }
+}
+
+fn has_runs(lane: &Lane) -> bool {
+    let keys = || lane.words.chunks_exact(lane.width).take(RUN_SAMPLE);
+    let changes = keys().zip(keys().skip(1)).filter(|(a, b)| a.iter().zip(*b).any(|(a, b)| a != b)).count();
+    lane.len() >= RUN_SAMPLE && changes * 8 <= RUN_SAMPLE
+}
+
+/// The key and the moments of each run of equal keys.
+fn fold_runs(lane: &Lane, values: &[f64]) -> (Vec<u64>, Vec<Moments>) {
+    unrolled(
+        lane.width,
+        #[inline(always)]
+        |width| {
+            let (mut words, mut runs) = (Vec::new(), Vec::new());
+            let (mut current, mut moments) = (&lane.words[..width], Moments::default());
+            for (key, &value) in lane.words.chunks_exact(width).zip(values) {
+                if key.iter().zip(current).any(|(a, b)| a != b) {
+                    words.extend_from_slice(std::mem::replace(&mut current, key));
+                    runs.push(std::mem::take(&mut moments));
+                }
+                moments.observe(value);
+            }
+            words.extend_from_slice(current);
+            runs.push(moments);
+            (words, runs)
+        },
+    )
+}

@@ -1,0 +1,233 @@
+//! The hash table from keys to a few numbers each.
+//!
+//! Records (key, then payload) lie in pages, in the order in which their keys first came, and never
+//! move. A sparse index of 32-bit slots points at them, so growing the table copies only the index.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::key::{hash, unrolled};
+
+/// How many keys ahead a record is prefetched; its slot is prefetched twice as far ahead.
+const LOOKAHEAD: usize = 16;
+/// Up to this many records stay in cache by themselves.
+const CACHED_RECORDS: usize = 2048;
+
+#[derive(Clone)]
+pub struct Table<P> {
+    pub width: usize,
+    len: usize,
+    /// Zero if free. Otherwise the record's number plus one, below the bits of the hash that
+    /// did not choose the slot, which reject most other keys without a visit to their records.
+    slots: Vec<u32>,
+    pub pages: Vec<Vec<u64>>,
+    payload: PhantomData<P>,
+}
+
+/// Records in a page, as a power of two: fewer for long keys.
+#[inline(always)]
+fn page_bits(width: usize) -> u32 {
+    10u32.saturating_sub((width / 16 + 1).ilog2())
+}
+
+#[inline(always)]
+fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch reads nothing and cannot fault, and SSE is part of x86-64.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    // SAFETY: likewise, and PRFM is part of AArch64.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+}
+
+impl<P: Pod> Table<P> {
+    pub const PAYLOAD: usize = size_of::<P>() / 8;
+
+    pub fn new(width: usize) -> Self {
+        Self { width, len: 0, slots: vec![0; 16], pages: Vec::new(), payload: PhantomData }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Each key with its payload.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u64], P)> {
+        let records = self.pages.iter().flat_map(|page| page.chunks_exact(self.width + Self::PAYLOAD));
+        records.map(|record| (&record[..self.width], bytemuck::cast_slice(&record[self.width..])[0]))
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.slots[..]) + self.pages.iter().map(|page| page.capacity() * 8).sum::<usize>()
+    }
+
+    /// The page and offset of a record.
+    #[inline(always)]
+    fn place(width: usize, record: usize) -> (usize, usize) {
+        (record >> page_bits(width), (record & ((1 << page_bits(width)) - 1)) * (width + Self::PAYLOAD))
+    }
+
+    /// The key's record, or else the free slot where it belongs.
+    #[inline(always)]
+    fn probe(&self, key: &[u64], hash: u32) -> Result<(usize, usize), usize> {
+        let mask = (self.slots.len() - 1) as u32;
+        let mut slot = hash & mask;
+        loop {
+            let entry = self.slots[slot as usize];
+            if entry == 0 {
+                return Err(slot as usize);
+            }
+            if (entry ^ hash) <= mask {
+                let (page, offset) = Self::place(key.len(), (entry & mask) as usize - 1);
+                let stored = &self.pages[page][offset..offset + key.len()];
+                if stored.iter().zip(key).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0 {
+                    return Ok((page, offset));
+                }
+            }
+            slot = (slot + 1) & mask;
+        }
+    }
+
+    /// The key's payload, zeroed if the key is new.
+    #[inline(always)]
+    pub fn entry(&mut self, key: &[u64], hash: u32) -> &mut P {
+        let (page, offset) = self.probe(key, hash).unwrap_or_else(
+            #[inline(always)]
+            |slot| self.insert(key, hash, slot),
+        );
+        let start = offset + key.len();
+        &mut bytemuck::cast_slice_mut(&mut self.pages[page][start..start + Self::PAYLOAD])[0]
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, key: &[u64], hash: u32, slot: usize) -> (usize, usize) {
+        let (page, offset) = Self::place(key.len(), self.len);
+        if offset == 0 {
+            // The first page grows as needed, since most tables of a small run hold next to nothing.
+            self.pages.push(Vec::with_capacity(page.min(1) * ((key.len() + Self::PAYLOAD) << page_bits(key.len()))));
+        }
+        self.pages[page].extend_from_slice(key);
+        self.pages[page].extend_from_slice(bytemuck::cast_slice(&[P::zeroed()]));
+        self.len += 1;
+        self.slots[slot] = hash & !((self.slots.len() - 1) as u32) | self.len as u32;
+        if self.len * 2 > self.slots.len() {
+            self.grow();
+        }
+        (page, offset)
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let size = self.slots.len() * if self.slots.len() < CACHED_RECORDS * 2 { 4 } else { 2 };
+        let mask = u32::try_from(size - 1).expect("a partition holds fewer than 2³¹ groups");
+        let (mut slots, mut number) = (vec![0; size], 0);
+        unrolled(
+            self.width,
+            #[inline(always)]
+            |width| {
+                for record in self.pages.iter().flat_map(|page| page.chunks_exact(width + Self::PAYLOAD)) {
+                    let hash = hash(&record[..width]) as u32;
+                    let mut slot = hash & mask;
+                    while slots[slot as usize] != 0 {
+                        slot = (slot + 1) & mask;
+                    }
+                    number += 1;
+                    slots[slot as usize] = hash & !mask | number;
+                }
+            },
+        );
+        self.slots = slots;
+    }
+
+    #[inline(always)]
+    pub fn prefetch_slot(&self, hash: u64) {
+        prefetch(self.slots.as_ptr().wrapping_add(hash as usize & (self.slots.len() - 1)));
+    }
+
+    #[inline(always)]
+    pub fn prefetch_record(&self, width: usize, hash: u64) {
+        let mask = self.slots.len() - 1;
+        let record = (self.slots[hash as usize & mask] as usize & mask).saturating_sub(1);
+        let (page, offset) = Self::place(width, record);
+        if let Some(page) = self.pages.get(page) {
+            prefetch(page.as_ptr().wrapping_add(offset));
+            prefetch(page.as_ptr().wrapping_add(offset + width + Self::PAYLOAD - 1));
+        }
+    }
+
+    #[inline(always)]
+    pub fn find(&self, key: &[u64], hash: u64) -> Option<P> {
+        let (page, offset) = self.probe(key, hash as u32).ok()?;
+        Some(bytemuck::cast_slice(&self.pages[page][offset + key.len()..][..Self::PAYLOAD])[0])
+    }
+
+    /// Calls `update` for each of the `records`, which are a key followed by `extra` words, with the
+    /// record's number, those words and the key's payload.
+    #[inline(always)]
+    pub fn update(&mut self, records: &[u64], extra: usize, mut update: impl FnMut(usize, &[u64], &mut P)) {
+        unrolled(
+            self.width,
+            #[inline(always)]
+            |width| {
+                let (stride, far) = (width + extra, self.len > CACHED_RECORDS);
+                let mut hashes = [0; 2 * LOOKAHEAD];
+                let mut upcoming = records.chunks_exact(stride).map(|record| hash(&record[..width]));
+                for (place, hash) in hashes.iter_mut().zip(upcoming.by_ref()) {
+                    *place = hash;
+                    self.prefetch_slot(hash);
+                }
+                for (number, record) in records.chunks_exact(stride).enumerate() {
+                    let later = upcoming.next().unwrap_or(0);
+                    let hash = std::mem::replace(&mut hashes[number % (2 * LOOKAHEAD)], later);
+                    if far {
+                        self.prefetch_slot(later);
+                        self.prefetch_record(width, hashes[(number + LOOKAHEAD) % (2 * LOOKAHEAD)]);
+                    }
+                    update(number, &record[width..], self.entry(&record[..width], hash as u32));
+                }
+            },
+        );
+    }
+}
+
+/// One table for each width of key, narrowest first.
+#[derive(Clone)]
+pub struct Tables<P>(pub Vec<Table<P>>);
+
+impl<P> Default for Tables<P> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<P: Pod> Tables<P> {
+    pub fn get(&self, width: usize) -> Option<&Table<P>> {
+        self.0.iter().find(|table| table.width == width)
+    }
+
+    pub fn of_width(&mut self, width: usize) -> &mut Table<P> {
+        let place = self.0.partition_point(|table| table.width < width);
+        if self.0.get(place).is_none_or(|table| table.width != width) {
+            self.0.insert(place, Table::new(width));
+        }
+        &mut self.0[place]
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(Table::len).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(Table::bytes).sum()
+    }
+
+    /// Each page with the width of its keys.
+    pub fn pages(&self) -> impl Iterator<Item = (usize, &[u64])> {
+        self.0.iter().flat_map(|table| table.pages.iter().map(|page| (table.width, &page[..])))
+    }
+}

@@ -1,0 +1,154 @@
+//! From value columns to what the reduction adds up, counting the rows that cannot be used.
+
+use std::borrow::Cow;
+use std::ops::AddAssign;
+
+use arrow::array::{Array, ArrayRef, Float64Array};
+use fearless_simd::{Level, Simd, SimdBase, dispatch};
+use fearless_simd_macros::simd;
+
+use super::moments::{Moments, Stats};
+use crate::error::{Error, Result};
+use crate::read::numbers;
+use crate::special::lanes::{self, LANES};
+
+/// A scale on which skewed values are closer to Gaussian.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transform {
+    /// ln(value), for values above 0
+    Log,
+    /// ln(1 + value), for values above -1
+    Log1p,
+}
+
+impl Transform {
+    pub(crate) fn name(self) -> &'static str {
+        if self == Self::Log { "log" } else { "log1p" }
+    }
+
+    /// What is added before the logarithm is taken.
+    pub(crate) fn offset(self) -> f64 {
+        f64::from(self == Self::Log1p)
+    }
+
+    pub(crate) fn undo(self, value: f64) -> f64 {
+        if self == Self::Log { value.exp() } else { value.exp_m1() }
+    }
+
+    /// Transforms values in place, leaving NaN as it is. The first one outside the domain is the error.
+    pub(crate) fn apply(self, values: &mut [f64]) -> Result<(), f64> {
+        let bound = -self.offset();
+        if values.iter().fold(false, |outside, &value| outside | (value <= bound)) {
+            return Err(*values.iter().find(|&&value| value <= bound).expect("one was just seen"));
+        }
+        dispatch!(Level::new(), simd => logarithms(simd, self, values));
+        Ok(())
+    }
+}
+
+#[simd]
+fn logarithms<S: Simd>(simd: S, transform: Transform, values: &mut [f64]) {
+    for chunk in values.chunks_mut(LANES) {
+        let x = lanes::load(simd, chunk, 0);
+        let logs = if transform == Transform::Log { lanes::ln(simd, x) } else { lanes::ln_1p(simd, x) };
+        match chunk.len() {
+            LANES => logs.store_slice(chunk),
+            rest => chunk.copy_from_slice(&logs.as_slice()[..rest]),
+        }
+    }
+}
+
+/// Rows read, and those among them whose value could not be used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+pub struct RowCounts {
+    /// All rows read.
+    pub rows: u64,
+    /// The sum of the next two.
+    pub rows_skipped: u64,
+    /// Rows without a value.
+    pub rows_null: u64,
+    /// Rows whose value is NaN or infinite.
+    pub rows_not_finite: u64,
+}
+
+impl RowCounts {
+    fn count(&mut self, rows: usize, null: usize, skipped: usize) {
+        let [rows, rows_null, rows_skipped] = [rows, null, skipped].map(|count| count as u64);
+        *self += Self { rows, rows_skipped, rows_null, rows_not_finite: rows_skipped - rows_null };
+    }
+}
+
+impl AddAssign for RowCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.rows_skipped += other.rows_skipped;
+        self.rows_null += other.rows_null;
+        self.rows_not_finite += other.rows_not_finite;
+    }
+}
+
+pub fn all_finite(values: &[f64]) -> bool {
+    dispatch!(Level::new(), simd => each_finite(simd, values))
+}
+
+#[simd]
+fn each_finite<S: Simd>(_: S, values: &[f64]) -> bool {
+    values.iter().fold(true, |all, value| all & value.is_finite())
+}
+
+/// A column's values on the model's scale, with NaN for each one that is unusable.
+pub fn usable<'a>(
+    column: &'a Float64Array,
+    name: &str,
+    transform: Option<Transform>,
+    counts: &mut RowCounts,
+) -> Result<Cow<'a, [f64]>> {
+    let (mut values, mut skipped) = (Cow::Borrowed(&column.values()[..]), 0);
+    if column.null_count() > 0 || !all_finite(&values) {
+        let mut marked: Vec<f64> =
+            values.iter().map(|&value| if value.is_finite() { value } else { f64::NAN }).collect();
+        column
+            .nulls()
+            .into_iter()
+            .for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| marked[row] = f64::NAN));
+        skipped = marked.iter().filter(|value| value.is_nan()).count();
+        values = marked.into();
+    }
+    counts.count(column.len(), column.null_count(), skipped);
+    if let Some(transform) = transform {
+        transform.apply(values.to_mut()).map_err(|value| {
+            let (transform, bound) = (transform.name(), 0.0 - transform.offset());
+            Error::Data(format!(
+                "column {name:?} holds {value}, but --transform {transform} needs values above {bound}"
+            ))
+        })?;
+    }
+    Ok(values)
+}
+
+/// Rows of SQL's `count`, `avg` and `var_samp` as moments.
+pub fn summaries(columns: &[ArrayRef], names: &[String], counts: &mut RowCounts) -> Result<Vec<Moments>> {
+    let (n, mean, variance) = (numbers(&columns[0])?, numbers(&columns[1])?, numbers(&columns[2])?);
+    let invalid = |column: usize, cause: String| Err(Error::Data(format!("column {:?} {cause}", names[column])));
+    let summary = |((n, mean), variance): ((Option<f64>, Option<f64>), Option<f64>)| {
+        let (null, stats) = match (n.unwrap_or(0.0), mean, variance) {
+            (n, ..) if !(0.0..=(1u64 << 53) as f64).contains(&n) || n.fract() != 0.0 => {
+                return invalid(0, format!("holds {n}, which is no count"));
+            }
+            (0.0, ..) | (_, None, _) => (true, None),
+            (1.0, Some(mean), _) => (false, Some(Stats { n: 1.0, mean, m2: 0.0 })),
+            (n, _, None) => return invalid(2, format!("is null for a count of {n}")),
+            (_, _, Some(variance)) if variance < 0.0 => {
+                return invalid(2, format!("holds {variance}, but a variance cannot be negative"));
+            }
+            (n, Some(mean), Some(variance)) => {
+                (false, variance.is_finite().then_some(Stats { n, mean, m2: variance * (n - 1.0) }))
+            }
+        };
+        let stats = stats.filter(|stats| stats.mean.is_finite());
+        counts.count(1, usize::from(null), usize::from(stats.is_none()));
+        Ok(stats.unwrap_or_default().into())
+    };
+    n.iter().zip(&mean).zip(&variance).map(summary).collect()
+}

@@ -1,0 +1,221 @@
+//! The list of files that a state has counted, and the rules that keep any from counting twice.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::read::{Part, Request, Scan, Source, partition_values};
+use crate::storage::{Location, Object};
+
+/// A counted file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// Where it was last seen.
+    path: String,
+    /// XXH3-128 of its bytes.
+    hash: String,
+    /// While the file has this stamp, it need not be hashed again.
+    stamp: String,
+    /// Which of the runs that added files added this one.
+    run: u64,
+    /// It has no rows, so its like can do no harm.
+    #[serde(default, skip_serializing_if = "is_false")]
+    empty: bool,
+    /// It is known to be gone, so its absence is no longer suspicious.
+    #[serde(default, skip_serializing_if = "is_false")]
+    gone: bool,
+}
+
+fn is_false(flag: &bool) -> bool {
+    !flag
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Ledger(Vec<Entry>);
+
+fn folder(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+fn exists(path: &str) -> Result<bool> {
+    Ok(Location::parse(Path::new(path))?.find()?.is_some())
+}
+
+/// Whether two paths give different values to one of the partition columns that `counts`.
+/// Equal bytes under such paths are different rows.
+fn in_other_partitions(a: &str, b: &str, counts: impl Fn(&str) -> bool) -> bool {
+    let others = partition_values(b);
+    partition_values(a)
+        .iter()
+        .any(|(name, value)| counts(name) && others.iter().any(|other| other.0 == *name && other.1 != *value))
+}
+
+fn index<'a>(names: impl Iterator<Item = &'a String>) -> HashMap<String, Vec<usize>> {
+    let mut places: HashMap<String, Vec<usize>> = HashMap::new();
+    names.enumerate().for_each(|(place, name)| places.entry(name.clone()).or_default().push(place));
+    places
+}
+
+impl Ledger {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Enters the files among `sources` that are new, and returns a scan of just those.
+    /// `confirmed` says that new files hold new rows, however they look.
+    pub fn admit(&mut self, sources: Vec<Source>, request: &Request, confirmed: bool, engine: &Engine) -> Result<Scan> {
+        let (by_path, mut present) = (index(self.0.iter().map(|entry| &entry.path)), vec![false; self.0.len()]);
+        let at = |path: &String| by_path.get(path).into_iter().flatten().copied();
+        let (mut unsure, mut searched) = (Vec::new(), HashSet::new());
+        for source in sources {
+            let object = source.object.as_ref().expect("streams were refused");
+            let path = object.location.absolute();
+            searched.extend(source.found.then(|| folder(&path).to_string()));
+            match at(&path).find(|&place| self.0[place].stamp == object.stamp && !object.stamp.is_empty()) {
+                Some(place) => present[place] = true,
+                None => unsure.push(source),
+            }
+        }
+        let mut scan = Scan::open_or_empty(unsure, request, engine)?;
+        let run = self.latest_run() + 1;
+        let seen: Vec<Entry> = scan
+            .parts
+            .par_iter()
+            .map(|part| engine.advance(0).and_then(|()| fingerprint(part, run)))
+            .collect::<Result<_>>()?;
+
+        // Files that stayed in place come first, so that no copy can claim their entries.
+        let mut is_new = vec![true; seen.len()];
+        for (file, is_new) in seen.iter().zip(&mut is_new) {
+            if let Some(place) = at(&file.path).find(|&place| self.0[place].hash == file.hash) {
+                (self.0[place].stamp, present[place], *is_new) = (file.stamp.clone(), true, false);
+            }
+        }
+        let (by_hash, rewritten) =
+            (index(self.0.iter().map(|entry| &entry.hash)), index(seen.iter().map(|file| &file.path)));
+        for (file, is_new) in seen.iter().zip(&mut is_new).filter(|(file, is_new)| **is_new && !file.empty) {
+            let is_read =
+                |name: &str| request.keys.iter().chain(request.values).any(|column| column.eq_ignore_ascii_case(name));
+            let mut twins = by_hash.get(&file.hash).cloned().unwrap_or_default();
+            twins.retain(|&twin| {
+                !in_other_partitions(&self.0[twin].path, &file.path, |name| present[twin] || is_read(name))
+            });
+            twins.sort_by_key(|&twin| present[twin]);
+            let Some(&twin) = twins.first() else { continue };
+            let old = &mut self.0[twin];
+            let has_moved = !present[twin] && (rewritten.contains_key(&old.path) || !exists(&old.path)?);
+            if !has_moved && confirmed {
+                continue;
+            } else if present[twin] {
+                let advice = "remove it, or pass --new-rows if it really holds new rows";
+                return Err(Error::State(format!(
+                    "{}: a copy of {}, which is already counted; {advice}",
+                    file.path, old.path
+                )));
+            } else if !has_moved {
+                engine.note(format!(
+                    "{} is a copy of {}, so it is not counted again (see --new-rows)",
+                    file.path, old.path
+                ));
+            }
+            (*old, present[twin], *is_new) = (Entry { run: old.run, ..file.clone() }, true, false);
+        }
+
+        let new: Vec<Entry> =
+            seen.into_iter().zip(&is_new).filter(|(_, is_new)| **is_new).map(|(file, _)| file).collect();
+        self.check_replacements(&new, &present, &searched, confirmed)?;
+        self.0.extend(new);
+        let mut is_new = is_new.into_iter();
+        scan.parts.retain(|_| is_new.next() == Some(true));
+        Ok(scan)
+    }
+
+    /// Fails if new files may hold rows of counted ones: in their place, or in a folder that they have left.
+    fn check_replacements(
+        &mut self,
+        new: &[Entry],
+        present: &[bool],
+        searched: &HashSet<String>,
+        confirmed: bool,
+    ) -> Result<()> {
+        let paths: HashSet<&str> = new.iter().map(|file| file.path.as_str()).collect();
+        let gained: HashSet<&str> = new.iter().filter(|file| !file.empty).map(|file| folder(&file.path)).collect();
+        for (old, _) in self.0.iter_mut().zip(present).filter(|(old, present)| !**present && !old.empty && !old.gone) {
+            if paths.contains(old.path.as_str()) {
+                let advice = "restore it, or rebuild the state: delete it and fit all files again";
+                return Err(Error::State(format!(
+                    "{}: its content has changed since it was counted; {advice}",
+                    old.path
+                )));
+            }
+            old.gone =
+                gained.contains(folder(&old.path)) && searched.contains(folder(&old.path)) && !exists(&old.path)?;
+            if old.gone && !confirmed {
+                return Err(Error::State(format!(
+                    "{}: it has lost counted files, such as {}, and gained new ones, so its rows may have been compacted \
+                     or overwritten; pass --new-rows if the new files hold only new rows, or else rebuild the state",
+                    folder(&old.path),
+                    old.path
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn refuse_to_replace(&self, output: &Location) -> Result<()> {
+        let path = output.absolute();
+        match self.0.iter().any(|entry| entry.path == path) && output.find()?.is_some() {
+            true => Err(Error::data(output, "refusing to overwrite an input that the state has counted")),
+            false => Ok(()),
+        }
+    }
+
+    fn latest_run(&self) -> u64 {
+        self.0.iter().map(|entry| entry.run).max().unwrap_or(0)
+    }
+
+    /// Keeps the sources that the latest run to add anything added.
+    pub fn retain_latest(&self, sources: &mut Vec<Source>) {
+        let run = self.latest_run();
+        let latest: HashSet<&str> =
+            self.0.iter().filter(|entry| entry.run == run).map(|entry| entry.path.as_str()).collect();
+        sources.retain(|source| {
+            source.object.as_ref().is_some_and(|object| latest.contains(object.location.absolute().as_str()))
+        });
+    }
+
+    /// For each file of `other` that has rows, its path and whether it is counted here too.
+    pub fn overlap<'a>(&self, other: &'a Self) -> Vec<(&'a str, bool)> {
+        let by_hash = index(self.0.iter().map(|entry| &entry.hash));
+        let is_counted = |file: &Entry| {
+            by_hash
+                .get(&file.hash)
+                .into_iter()
+                .flatten()
+                .any(|&twin| !in_other_partitions(&self.0[twin].path, &file.path, |_| true))
+        };
+        other.0.iter().filter(|file| !file.empty).map(|file| (file.path.as_str(), is_counted(file))).collect()
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend_from_slice(&other.0);
+    }
+}
+
+fn fingerprint(part: &Part, run: u64) -> Result<Entry> {
+    let object: &Object = part.object.as_ref().expect("streams were refused");
+    let hash = format!("{:032x}", object.open()?.hash(0..object.size)?);
+    Ok(Entry {
+        path: object.location.absolute(),
+        hash,
+        stamp: object.stamp.clone(),
+        run,
+        empty: part.is_empty(),
+        gone: false,
+    })
+}
