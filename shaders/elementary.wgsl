@@ -4,7 +4,11 @@ const LN_2 = 0.6931471805599453lf;
 const LN_2_HIGH = 0.6931471803691238lf;
 const LN_2_LOW = 1.9082149292705877e-10lf;
 const SQRT_HALF = 0.7071067811865476lf;
+const SQRT_HALF_BITS = 0x3fe6a09e667f3bcdlu;
+const ONE_BITS = 0x3ff0000000000000lu;
 const LARGEST = 1.7976931348623157e308lf;
+const SMALLEST_NORMAL = 2.2250738585072014e-308lf;
+const TWO_52 = 4503599627370496.0lf;
 
 // ln((1 + f) 2^k) = 2 artanh(f / (2 + f)) + k ln 2.
 fn ln_split(f: f64, k: f64) -> f64 {
@@ -16,9 +20,10 @@ fn ln_split(f: f64, k: f64) -> f64 {
 }
 
 fn ln(x: f64) -> f64 {
-    let parts = frexp(x);
-    let low = parts.fract < SQRT_HALF;
-    let value = ln_split(select(parts.fract, 2.0lf * parts.fract, low) - 1.0lf, f64(parts.exp - i32(low)));
+    let subnormal = x < SMALLEST_NORMAL;
+    let bits = bitcast<u64>(select(x, x * TWO_52, subnormal)) + (ONE_BITS - SQRT_HALF_BITS);
+    let mantissa = bitcast<f64>((bits & 0xffffffffffffflu) + SQRT_HALF_BITS);
+    let value = ln_split(mantissa - 1.0lf, f64(i32(bits >> 52u) - select(1023, 1075, subnormal)));
     // An overflow must not turn into a plausible number.
     return select(value, x, x > LARGEST);
 }
@@ -28,6 +33,10 @@ fn ln_1p(x: f64) -> f64 {
         return ln_split(x, 0.0lf);
     }
     return ln(1.0lf + x);
+}
+
+fn power_of_two(k: i32) -> f64 {
+    return bitcast<f64>(u64(k + 1023) << 52u);
 }
 
 // e^x - minus, where minus is 0 or 1.
@@ -44,5 +53,5 @@ fn exp_minus(unclamped: f64, minus: f64) -> f64 {
     }
     // Scaling in two steps reaches subnormal results and overflow.
     let half = i32(k) / 2;
-    return ldexp(fraction + 1.0lf, half) * ldexp(1.0lf, i32(k) - half) - minus;
+    return (fraction + 1.0lf) * power_of_two(half) * power_of_two(i32(k) - half) - minus;
 }

@@ -13,6 +13,8 @@ use crate::special::curve::TERMS;
 use crate::special::student::{FRACTION_TERMS, HUGE_T, SERIES_OFFSET, SERIES_REACH, SERIES_TERMS};
 
 pub const WORKGROUP: usize = 128;
+/// The integers serve to take floats apart.
+const FEATURES: Features = Features::SHADER_F64.union(Features::SHADER_INT64);
 const BINDINGS: u32 = 7;
 
 /// A Vulkan adapter. Other graphics interfaces have no 64-bit floats.
@@ -45,7 +47,7 @@ pub fn adapters() -> Vec<(GpuInfo, Adapter)> {
         _ => 1,
     });
     let describe = |adapter: Adapter| {
-        let (info, has_f64) = (adapter.get_info(), adapter.features().contains(Features::SHADER_F64));
+        let (info, has_f64) = (adapter.get_info(), adapter.features().contains(FEATURES));
         (
             GpuInfo {
                 name: format!("{}, {}", info.name, info.driver),
@@ -76,7 +78,7 @@ impl Device {
             "no GPU with 64-bit floats (f64, through Vulkan) was found; see `groupbayes devices`, or use --backend cpu";
         let (info, adapter) = usable.ok_or_else(|| Error::Device(missing.into()))?;
         let opened = contain(|| {
-            let descriptor = wgpu::DeviceDescriptor { required_features: Features::SHADER_F64, ..Default::default() };
+            let descriptor = wgpu::DeviceDescriptor { required_features: FEATURES, ..Default::default() };
             let (device, queue) =
                 pollster::block_on(adapter.request_device(&descriptor)).map_err(|error| error.to_string())?;
             let failure = Arc::new(OnceLock::new());

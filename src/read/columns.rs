@@ -72,7 +72,7 @@ pub fn check_type(file: &str, field: &Field, is_key: bool, is_value: bool) -> Re
 /// A field that holds every value of both without loss, or why there is none.
 pub fn widen(known: &FieldRef, new: &FieldRef) -> Result<FieldRef, String> {
     let (a, b) = (known.data_type(), new.data_type());
-    match wider(a, b).or_else(|| wider(b, a)) {
+    match wider(a, b).or_else(|| wider(b, a)).or_else(|| common_decimal(a, b)) {
         Some(wide) if wide == *a => Ok(known.clone()),
         Some(wide) if wide == *b => Ok(new.clone()),
         Some(wide) => Ok(Arc::new(Field::new(known.name(), wide, true))),
@@ -105,16 +105,18 @@ fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
         (Duration(x), Duration(y)) => Duration(*x.max(y)),
         (Time32(x), Time32(y)) => Time32(*x.max(y)),
         (Time64(x), Time64(y)) => Time64(*x.max(y)),
-        _ => {
-            let ((whole_a, scale_a), (whole_b, scale_b)) = (digits(a)?, digits(b)?);
-            let scale = scale_a.max(scale_b);
-            match whole_a.max(whole_b) + i16::from(scale) {
-                precision @ ..=38 => Decimal128(precision as u8, scale),
-                precision @ ..=76 => Decimal256(precision as u8, scale),
-                _ => return None,
-            }
-        }
+        _ => return None,
     })
+}
+
+fn common_decimal(a: &DataType, b: &DataType) -> Option<DataType> {
+    let ((whole_a, scale_a), (whole_b, scale_b)) = (digits(a)?, digits(b)?);
+    let scale = scale_a.max(scale_b);
+    match whole_a.max(whole_b) + i16::from(scale) {
+        precision @ ..=38 => Some(DataType::Decimal128(precision as u8, scale)),
+        precision @ ..=76 => Some(DataType::Decimal256(precision as u8, scale)),
+        _ => None,
+    }
 }
 
 /// Decimal digits before and after the point.

@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::parallel::Relay;
 use crate::storage::Handle;
 
-/// How the `created_by` of our own files begins.
+/// How the `created_by` of our own files begins, and the key of their JSON.
 pub const WRITER: &str = "groupbayes";
 /// Most footers fit in this, which saves a request on S3.
 const FOOTER_GUESS_BYTES: u64 = 64 << 10;
@@ -36,9 +36,9 @@ pub fn footer(handle: &Handle) -> Result<ArrowReaderMetadata> {
     pages.decode("not Parquet, or truncated or damaged", || ArrowReaderMetadata::load(&pages, options))
 }
 
-/// The text that a footer holds under `key`.
-pub fn footer_text<'a>(metadata: &'a ParquetMetaData, key: &str) -> Option<&'a str> {
-    metadata.file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == key)?.value.as_deref()
+/// The JSON that a footer holds under our name.
+pub fn footer_text(metadata: &ParquetMetaData) -> Option<&str> {
+    metadata.file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == WRITER)?.value.as_deref()
 }
 
 /// What planning needs of a footer. The footer itself is read again later, since those of

@@ -1,6 +1,6 @@
 //! The JSON that a result carries in its Parquet footer.
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -39,23 +39,27 @@ pub struct Footer {
     pub calibration: Option<Calibration>,
 }
 
-/// Reads the JSON of a result or a state, unless its format is newer than `format`.
-pub fn parse_footer<T: DeserializeOwned>(file: &str, text: &str, format: u32) -> Result<T> {
+/// Reads the JSON of a result, or of a state if `is_state`, unless its format is newer than `format`.
+pub fn parse_footer<T: DeserializeOwned>(file: &str, text: Option<&str>, is_state: bool, format: u32) -> Result<T> {
     #[derive(Deserialize)]
-    struct Versioned {
+    struct Outline {
         format: u32,
+        files: Option<IgnoredAny>,
     }
+    let kind = if is_state { "state" } else { "result" };
+    let other = || Error::data(file, format!("not a groupbayes {kind}"));
     let damaged = |error| Error::data(file, format!("its groupbayes footer is damaged: {error}"));
-    match serde_json::from_str::<Versioned>(text).map_err(damaged)?.format {
-        found if found > format => {
+    let text = text.ok_or_else(other)?;
+    match serde_json::from_str::<Outline>(text).map_err(damaged)? {
+        Outline { format: found, .. } if found > format => {
             Err(Error::data(file, format!("its format, {found}, is newer than this groupbayes reads; upgrade it")))
         }
+        Outline { files, .. } if files.is_some() != is_state => Err(other()),
         _ => serde_json::from_str(text).map_err(damaged),
     }
 }
 
 impl Footer {
-    pub(crate) const KEY: &str = "groupbayes";
     const FORMAT: u32 = 1;
 
     pub(crate) fn new(model: Model, by: Vec<String>, value: String, level: f64) -> Self {
@@ -74,8 +78,8 @@ impl Footer {
     }
 
     /// Reads and checks the JSON form. Errors name `file`.
-    pub fn parse(file: &str, text: &str) -> Result<Self> {
-        let footer: Self = parse_footer(file, text, Self::FORMAT)?;
+    pub fn parse(file: &str, text: Option<&str>) -> Result<Self> {
+        let footer: Self = parse_footer(file, text, false, Self::FORMAT)?;
         let priors = footer.priors.iter().flat_map(Priors::populations).map(|population| population.prior);
         let sound = priors.into_iter().all(|prior| prior.model() == footer.model && prior.check().is_ok());
         if !sound
@@ -97,6 +101,6 @@ impl Footer {
 
     pub(crate) fn stamp(&self) -> Stamp<'_> {
         let text = Box::new(|_: &[u128]| serde_json::to_string(self).expect("a footer is plain data"));
-        Stamp { key: Self::KEY, wants_hashes: false, text }
+        Stamp { wants_hashes: false, text }
     }
 }

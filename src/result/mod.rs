@@ -35,9 +35,7 @@ impl Estimates {
         let object = Location::parse(path.as_ref())?.require()?;
         let handle = object.open()?;
         let metadata = read::footer(&handle)?;
-        let text = read::footer_text(metadata.metadata(), Footer::KEY);
-        let text =
-            text.ok_or_else(|| Error::data(&handle.name, "not a result of `groupbayes fit`: its footer has no prior"))?;
+        let text = read::footer_text(metadata.metadata());
         Ok(Self { footer: Footer::parse(&handle.name, text)?, rows: Rows::File(object, handle) })
     }
 

@@ -22,7 +22,6 @@ use crate::result::parse_footer;
 use crate::storage::{Handle, Location, Object, Replace};
 use crate::write::{Output, Stamp, unclashed};
 
-const KEY: &str = "groupbayes.state";
 const FORMAT: u32 = 1;
 /// A group that has faded below this weight has no rows.
 const LEAST_WEIGHT: f64 = 1e-100;
@@ -78,15 +77,14 @@ impl State {
     pub fn open(object: Object) -> Result<Self> {
         let handle = object.open()?;
         let (name, footer) = (&handle.name, read::footer(&handle)?);
-        let text =
-            read::footer_text(footer.metadata(), KEY).ok_or_else(|| Error::data(name, "not a groupbayes state"))?;
-        let header: Header = parse_footer(name, text, FORMAT)?;
+        let text = read::footer_text(footer.metadata());
+        let header: Header = parse_footer(name, text, true, FORMAT)?;
         let hashes = footer.metadata().row_groups().par_iter().map(|group| {
             let start = group.file_offset().unwrap_or(0) as u64;
             let hash = handle.hash(start..start.saturating_add(group.compressed_size() as u64))?;
             Ok(crate::write::row_group_hash(hash, group))
         });
-        if checksum(text, &hashes.collect::<Result<Vec<_>>>()?) != header.checksum {
+        if checksum(text.unwrap_or_default(), &hashes.collect::<Result<Vec<_>>>()?) != header.checksum {
             return Err(Error::data(
                 name,
                 "damaged: its checksum does not match; restore a backup, or rebuild it from all files",
@@ -164,7 +162,7 @@ impl Pending {
         engine.begin("saving the state", Some(groups.len() as u64));
         output.write(
             &schema,
-            Some(Stamp { key: KEY, wants_hashes: true, text }),
+            Some(Stamp { wants_hashes: true, text }),
             groups.blocks(BLOCK_GROUPS).into_iter().map(Ok),
             |pages| {
                 let block = groups.block(&pages)?;

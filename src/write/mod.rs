@@ -29,9 +29,8 @@ enum Target {
     Memory(Vec<RecordBatch>, usize),
 }
 
-/// What a Parquet footer gets: a key and its text, given the hashes of the row groups' bytes if they were asked for.
+/// Our JSON in a Parquet footer, given the hashes of the row groups' bytes if they were asked for.
 pub(crate) struct Stamp<'a> {
-    pub key: &'static str,
     pub wants_hashes: bool,
     pub text: StampText<'a>,
 }

@@ -96,7 +96,7 @@ pub fn write<J>(
     let (hashes, groups): (Vec<u128>, Vec<RowGroupMetaData>) = groups.into_iter().flatten().unzip();
     let end = MAGIC.len() as i64 + groups.iter().map(RowGroupMetaData::compressed_size).sum::<i64>();
     let mut entries = vec![KeyValue::new(ARROW_SCHEMA_META_KEY.into(), encode_arrow_schema(schema))];
-    entries.extend(stamp.map(|stamp| KeyValue::new(stamp.key.into(), (stamp.text)(&hashes))));
+    entries.extend(stamp.map(|stamp| KeyValue::new(WRITER.into(), (stamp.text)(&hashes))));
     let (rows, writer) = (
         groups.iter().map(RowGroupMetaData::num_rows).sum(),
         format!("{WRITER} version {}", env!("CARGO_PKG_VERSION")),
