@@ -34,7 +34,7 @@ pub struct Limits {
 
 impl Pooling {
     /// Whether this group is pooled.
-    #[inline]
+    #[inline(always)]
     pub fn pools(&self, stats: Stats) -> bool {
         match self {
             Self::All => true,
@@ -54,8 +54,8 @@ impl Limits {
 /// A group as learning sees it: a faded one is a single row, and a spread at rounding level is none.
 #[inline]
 fn for_learning(stats: Stats) -> Stats {
-    let varies = stats.n > 1.0 && stats.m2 > stats.n * (4.0 * f64::EPSILON * stats.mean).powi(2);
-    Stats { n: stats.n.max(1.0), mean: stats.mean, m2: if varies { stats.m2 } else { 0.0 } }
+    let varies = (stats.n > 1.0) & (stats.m2 > stats.n * (4.0 * f64::EPSILON * stats.mean).powi(2));
+    Stats { n: if stats.n > 1.0 { stats.n } else { 1.0 }, mean: stats.mean, m2: stats.m2 * f64::from(varies) }
 }
 
 /// Sets wild groups aside, and puts the others on a scale where their squares are safe.
@@ -105,16 +105,18 @@ impl Screen {
         Self { pooling, origin, unit: typical.expect("the last is normal").log2().floor().exp2() }
     }
 
-    /// The groups that are not wild, in units from the origin.
-    #[inline]
-    pub(super) fn admit(&self, groups: &[Stats]) -> impl Iterator<Item = Stats> {
-        let scale = 1.0 / self.unit;
-        let pooled =
-            groups.iter().filter(|stats| stats.n > 0.0 && self.pooling.pools(**stats)).copied().map(for_learning);
-        pooled.map(move |stats| Stats {
-            n: stats.n,
-            mean: (stats.mean - self.origin) * scale,
-            m2: stats.m2 * scale * scale,
+    /// A group in units from the origin, unless it is wild or has no rows.
+    #[inline(always)]
+    pub(super) fn admit(&self, stats: Stats) -> Option<Stats> {
+        let (Stats { n, mean, m2 }, scale) = (for_learning(stats), 1.0 / self.unit);
+        (stats.n > 0.0 && self.pooling.pools(stats)).then_some(Stats {
+            n,
+            mean: (mean - self.origin) * scale,
+            m2: m2 * scale * scale,
         })
+    }
+
+    pub(super) fn admit_all(&self, groups: &[Stats]) -> impl Iterator<Item = Stats> {
+        groups.iter().filter_map(|&stats| self.admit(stats))
     }
 }

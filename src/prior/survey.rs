@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::screen::Screen;
-use super::tally::Tally;
+use super::tally::{Counter, Tally};
 use crate::error::Result;
 use crate::key::hash;
 use crate::reduce::{Groups, Stats, partition_of};
@@ -33,13 +33,9 @@ pub fn draw(survey: &dyn Survey, size: u64) -> Result<(Vec<Stats>, bool)> {
 }
 
 impl Groups {
-    fn gather(&self, partition: usize, wanted: impl Fn(&[u64]) -> bool) -> Result<Vec<Stats>> {
-        let pages = self.pages(partition);
-        let mut found = Vec::with_capacity(pages.iter().map(|page| page.len()).sum());
-        for page in pages {
-            self.visit(&page.load()?, |key, stats| found.extend((stats.n > 0.0 && wanted(key)).then_some(stats)))?;
-        }
-        Ok(found)
+    #[inline]
+    fn visit_partition(&self, partition: usize, mut visit: impl FnMut(&[u64], Stats)) -> Result<()> {
+        self.pages(partition).iter().try_for_each(|page| self.visit(&page.load()?, &mut visit))
     }
 }
 
@@ -50,16 +46,32 @@ impl Survey for Groups {
 
     fn sample(&self, bound: u64) -> Result<Vec<Stats>> {
         let last = partition_of(bound);
-        let parts = (0..=last)
-            .into_par_iter()
-            .map(|partition| self.gather(partition, |key| partition < last || hash(key) <= bound));
+        let parts = (0..=last).into_par_iter().map(|partition| {
+            let mut found = Vec::new();
+            self.visit_partition(partition, |key, stats| {
+                if stats.n > 0.0 && (partition < last || hash(key) <= bound) {
+                    found.push(stats);
+                }
+            })?;
+            Ok(found)
+        });
         Ok(parts.collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn tally(&self, screen: &Screen) -> Result<Tally> {
-        let parts = (0..self.partitions())
-            .into_par_iter()
-            .map(|partition| Ok(Tally::of(screen, &self.gather(partition, |_| true)?)));
+        let parts = (0..self.partitions()).into_par_iter().map(|partition| {
+            let (mut counter, screen) = (Counter::default(), *screen);
+            self.visit_partition(
+                partition,
+                #[inline(always)]
+                |_, stats| {
+                    if let Some(stats) = screen.admit(stats) {
+                        counter.count(stats);
+                    }
+                },
+            )?;
+            Ok(counter.finish())
+        });
         Ok(Tally::merge(&parts.collect::<Result<Vec<_>>>()?))
     }
 }

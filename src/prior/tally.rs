@@ -7,7 +7,8 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::screen::Screen;
-use crate::reduce::{Stats, Table};
+use crate::key::hash;
+use crate::reduce::{Stats, Tables};
 use crate::special::minimize::minimize;
 
 /// The range of ln κ.
@@ -40,46 +41,69 @@ impl Class {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tally(pub(super) Vec<Class>);
 
-/// The fractional sizes of discounted groups share a class within 0.1% of each other.
-#[inline]
-fn class_of(n: f64) -> u64 {
-    if n as u64 as f64 == n { n.to_bits() } else { n.to_bits() | ((1 << 42) - 1) }
+/// Whole sizes below this are counted in an array, and the others in a map.
+const SMALL_SIZES: usize = 1024;
+
+/// A [`Tally`] in the making.
+#[derive(Default)]
+pub(super) struct Counter {
+    small: Vec<Class>,
+    others: Tables<Class>,
+}
+
+impl Counter {
+    #[inline(always)]
+    pub fn count(&mut self, Stats { n, mean, m2 }: Stats) {
+        self.add(n, Class { groups: 1.0, rows: n, means: mean, squared_means: mean * mean, m2 });
+    }
+
+    #[inline(always)]
+    fn add(&mut self, n: f64, class: Class) {
+        let total = match self.small.get_mut(n as u32 as usize).filter(|_| f64::from(n as u32) == n) {
+            Some(total) => total,
+            None => self.find(n),
+        };
+        total.groups += class.groups;
+        total.rows += class.rows;
+        total.means += class.means;
+        total.squared_means += class.squared_means;
+        total.m2 += class.m2;
+    }
+
+    fn find(&mut self, n: f64) -> &mut Class {
+        let is_whole = n as u64 as f64 == n;
+        if is_whole && (n as usize) < SMALL_SIZES {
+            self.small.resize(n as usize + 1, Class::zeroed());
+            return &mut self.small[n as usize];
+        }
+        // The fractional sizes of discounted groups share a class within 0.1% of each other.
+        let key = [n.to_bits() | if is_whole { 0 } else { (1 << 42) - 1 }];
+        self.others.of_width(1).entry(&key, hash(&key) as u32)
+    }
+
+    pub fn finish(self) -> Tally {
+        let others = self.others.0.iter().flat_map(|table| table.iter().map(|(_, class)| class));
+        Tally(self.small.into_iter().filter(|class| class.groups > 0.0).chain(others).collect())
+    }
 }
 
 impl Tally {
     /// The tally of those `groups` that pass the screen.
     pub fn of(screen: &Screen, groups: &[Stats]) -> Self {
-        Self::of_admitted(screen.admit(groups))
+        Self::of_admitted(screen.admit_all(groups))
     }
 
     pub(super) fn of_admitted(groups: impl Iterator<Item = Stats>) -> Self {
-        Self::gather(groups.map(|Stats { n, mean, m2 }| Class {
-            groups: 1.0,
-            rows: n,
-            means: mean,
-            squared_means: mean * mean,
-            m2,
-        }))
+        let mut counter = Counter::default();
+        groups.for_each(|stats| counter.count(stats));
+        counter.finish()
     }
 
     /// The tally of all the groups behind `parts`.
     pub fn merge(parts: &[Self]) -> Self {
-        Self::gather(parts.iter().flat_map(|part| part.0.iter().copied()))
-    }
-
-    #[inline]
-    fn gather(classes: impl Iterator<Item = Class>) -> Self {
-        let mut table = Table::<Class>::new(1);
-        classes.for_each(|class| {
-            let key = [class_of(class.n())];
-            let total = table.entry(&key, crate::key::hash(&key) as u32);
-            total.groups += class.groups;
-            total.rows += class.rows;
-            total.means += class.means;
-            total.squared_means += class.squared_means;
-            total.m2 += class.m2;
-        });
-        Self(table.iter().map(|(_, class)| class).collect())
+        let mut counter = Counter::default();
+        parts.iter().flat_map(|part| &part.0).for_each(|class| counter.add(class.n(), *class));
+        counter.finish()
     }
 
     pub(super) fn sum(&self, term: impl Fn(&Class) -> f64) -> f64 {

@@ -32,7 +32,9 @@ pub fn footer(handle: &Handle) -> Result<ArrowReaderMetadata> {
         uncompressed: u64::MAX,
     };
     let pages = Pages::new(handle.clone(), vec![tail])?;
-    let options = ArrowReaderOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    let options = ArrowReaderOptions::new()
+        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
+        .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
     pages.decode("not Parquet, or truncated or damaged", || ArrowReaderMetadata::load(&pages, options))
 }
 

@@ -154,7 +154,7 @@ impl Groups {
                 let keys: Vec<&[u64]> = raw().map(|(shape, record)| &record[..shape.width]).collect();
                 for ((shape, record), row) in raw().zip(comparable(&self.keys, &self.keys.decode(&keys)?)?.iter()) {
                     let row = (prefix(row.data(), 0), row.data());
-                    parcels.buffers(shape, 0)[bounds.partition_point(|bound| *bound <= row)].extend_from_slice(record);
+                    parcels.of_shape(shape)[bounds.partition_point(|bound| *bound <= row)].push(record, &[]);
                 }
                 engine.advance(keys.len() as u64).map(|()| parcels)
             })?)?;

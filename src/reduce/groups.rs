@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::lookup::Lookup;
 use super::moments::{Moments, Stats};
 use super::parcel::{Parcels, Shape};
-use super::table::{Table, Tables};
+use super::table::{Table, Tables, prefetch};
 use crate::error::{Error, Result};
 use crate::key::KeySchema;
 use crate::storage::{Extent, Scratch};
@@ -70,6 +70,7 @@ impl Folder {
                 }
             };
             let before = tables.bytes();
+            tables.warm_up(arrivals.clone().map(|(shape, words)| words.len() / (shape.width + shape.extra)).sum());
             arrivals.for_each(|(shape, records)| fold(tables, shape, records));
             let after = tables.bytes();
             if after > before && resident.fetch_add(after - before, Relaxed) + after - before > self.budget {
@@ -199,6 +200,8 @@ impl Groups {
         for (shape, record) in records.raw() {
             let (key, moments) = record.split_at(shape.width);
             let stats = bytemuck::cast_slice::<_, Moments>(moments)[0].stats();
+            // Pages are too short for the processor to pick up their streams in time.
+            prefetch(record.as_ptr().wrapping_add(256));
             if !(stats.mean.is_finite() && stats.m2.is_finite()) {
                 let group = self.keys.describe(&self.keys.decode(&[key])?, 0);
                 return Err(Error::Data(format!(

@@ -83,9 +83,9 @@ impl<P: Pod + Send + Sync> Lookup<'_, P> {
                             *place = hash(key);
                             tables[partition_of(*place)].prefetch_slot(*place);
                         }
-                        hashes.iter().for_each(|&hash| tables[partition_of(hash)].prefetch_record(width, hash));
+                        let guesses = hashes.map(|hash| tables[partition_of(hash)].guess(width, hash));
                         for (index, (key, hash)) in words.chunks_exact(width).zip(hashes).enumerate() {
-                            let payload = tables[partition_of(hash)].find(key, hash);
+                            let payload = tables[partition_of(hash)].find(key, hash, guesses[index]);
                             if payload.is_some() || self.0[partition_of(hash)].is_some() {
                                 found(lane.row(step * STEP + index), payload);
                             }

@@ -18,7 +18,7 @@ pub use self::lookup::Lookup;
 pub use self::moments::{Moments, Stats};
 pub use self::parcel::{PARTITIONS, Parcels, partition_of};
 pub use self::shuffle::Shuffle;
-pub use self::table::{Table, Tables};
+pub use self::table::Tables;
 pub use self::values::{RowCounts, Transform, all_finite, summaries, usable};
 use crate::engine::Engine;
 use crate::error::Result;
@@ -38,7 +38,7 @@ pub fn in_waves<T: Send + Sync>(
 ) -> Result<()> {
     let (mut chunks, mut ready) = (scan.chunks(engine), Vec::new());
     // Absorbing one wave fills the gaps while the next is read, but holds two in memory.
-    let overlap = engine.spare_bytes > 1 << 30;
+    let overlap = engine.threads() > 4 && engine.spare_bytes > 1 << 30;
     loop {
         let (mut weight, mut count) = (0, 0);
         let wave = std::iter::from_fn(|| {

@@ -35,7 +35,7 @@ impl Stats {
 ///
 /// Welford's update would round the mean at every row, losing digits when the offset dwarfs the
 /// spread. A fixed shift loses them when it is an outlier. So the shift starts at the first value,
-/// which keeps a constant group exact, and moves to the mean every 64 rows.
+/// which keeps a constant group exact, and moves to the mean every 128 rows.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Moments {
@@ -58,27 +58,28 @@ impl Moments {
         if value.is_nan() {
             return;
         }
-        let shift = f64::from_bits(std::hint::select_unpredictable(
-            self.n.to_bits() == 0,
-            value.to_bits(),
-            self.shift.to_bits(),
-        ));
-        let deviation = value - shift;
-        *self =
-            Self { n: self.n + 1.0, shift, sum: self.sum + deviation, squares: self.squares + deviation * deviation };
         // Adding 2⁵² puts the count in the low bits.
-        if (self.n + (1u64 << 52) as f64).to_bits().is_multiple_of(64) {
-            *self = self.recentred();
+        if (self.n + (1u64 << 52) as f64).to_bits().is_multiple_of(128) {
+            *self = if self.has_rows() { self.recentred() } else { Self { shift: value, ..Self::default() } };
         }
+        let deviation = value - self.shift;
+        self.n += 1.0;
+        self.sum += deviation;
+        self.squares += deviation * deviation;
     }
 
-    #[cold]
+    #[inline(always)]
+    pub fn has_rows(&self) -> bool {
+        self.n != 0.0
+    }
+
+    #[inline(always)]
     fn recentred(self) -> Self {
         Self::around(self.n, self.shift, self.offset(), self.m2())
     }
 
     /// The pairwise update of Chan, Golub and LeVeque (1979).
-    #[inline]
+    #[inline(always)]
     pub fn merge(&mut self, other: Self) {
         let (heavy, light) = if other.n > self.n { (other, *self) } else { (*self, other) };
         if light.n == 0.0 {
@@ -93,16 +94,19 @@ impl Moments {
     }
 
     /// The moments with mean `base + offset`. What rounding drops from that sum is kept in `sum`.
+    #[inline(always)]
     fn around(n: f64, base: f64, offset: f64, m2: f64) -> Self {
         let shift = base + offset;
         let dropped = offset - (shift - base);
         Self { n, shift, sum: n * dropped, squares: m2 + n * dropped * dropped }
     }
 
+    #[inline(always)]
     fn offset(self) -> f64 {
         self.sum / self.n
     }
 
+    #[inline(always)]
     fn m2(self) -> f64 {
         let m2 = self.squares - self.sum * self.offset();
         // Unlike `max`, this keeps the NaN of an overflow.

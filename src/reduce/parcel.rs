@@ -2,11 +2,16 @@
 
 use bytemuck::Pod;
 
+use super::table::prefetch;
 use crate::key::{Lane, hash, unrolled};
 
 /// Enough to keep many cores busy and a partition of a million groups in one core's cache,
 /// yet few enough for scattering to stay in it too. It is fixed, since it orders the groups.
 pub const PARTITIONS: usize = 128;
+/// Buffers are all of one size, so that the allocator reuses them whatever the skew of the keys.
+const BUFFER_WORDS: usize = 4096;
+/// The first of each partition is small, since a chunk often has few records of a shape.
+const FIRST_BUFFER_WORDS: usize = 256;
 
 #[inline(always)]
 pub fn partition_of(hash: u64) -> usize {
@@ -20,39 +25,61 @@ pub struct Shape {
     pub extra: usize,
 }
 
-/// For each shape of record, one buffer for each partition.
+/// Records of one shape for one partition.
+#[derive(Default)]
+pub struct Parcel {
+    latest: Vec<u64>,
+    full: Vec<Vec<u64>>,
+}
+
+impl Parcel {
+    #[inline(always)]
+    pub fn push(&mut self, key: &[u64], payload: &[u64]) {
+        if self.latest.capacity() - self.latest.len() < key.len() + payload.len() {
+            self.start_buffer(key.len() + payload.len());
+        }
+        // The processor cannot follow this many streams by itself.
+        prefetch(self.latest.as_ptr().wrapping_add(self.latest.len() + 16));
+        self.latest.extend(key.iter().chain(payload).copied());
+    }
+
+    #[cold]
+    fn start_buffer(&mut self, least_words: usize) {
+        let words = if self.latest.is_empty() { FIRST_BUFFER_WORDS } else { BUFFER_WORDS };
+        let earlier = std::mem::replace(&mut self.latest, Vec::with_capacity(words.max(least_words)));
+        self.full.extend((!earlier.is_empty()).then_some(earlier));
+    }
+}
+
+/// For each shape of record, one parcel for each partition.
 pub struct Parcels {
     partitions: usize,
-    buffers: Vec<(Shape, Vec<Vec<u64>>)>,
+    shapes: Vec<(Shape, Vec<Parcel>)>,
 }
 
 impl Parcels {
     pub fn new(partitions: usize) -> Self {
-        Self { partitions, buffers: Vec::new() }
+        Self { partitions, shapes: Vec::new() }
     }
 
-    /// The buffers for one shape. New ones get room for about `expected` records in all.
-    pub fn buffers(&mut self, shape: Shape, expected: usize) -> &mut [Vec<u64>] {
-        let place = self.buffers.iter().position(|(known, _)| *known == shape).unwrap_or_else(|| {
-            let share = expected / self.partitions;
-            let room = (share + share / 16 + 2 * share.isqrt()) * (shape.width + shape.extra);
-            self.buffers.push((shape, (0..self.partitions).map(|_| Vec::with_capacity(room)).collect()));
-            self.buffers.len() - 1
+    pub fn of_shape(&mut self, shape: Shape) -> &mut [Parcel] {
+        let place = self.shapes.iter().position(|(known, _)| *known == shape).unwrap_or_else(|| {
+            self.shapes.push((shape, (0..self.partitions).map(|_| Parcel::default()).collect()));
+            self.shapes.len() - 1
         });
-        &mut self.buffers[place].1
+        &mut self.shapes[place].1
     }
 
     /// Sends each key, with its payload, to the partition of its hash.
-    pub fn scatter<P: Pod>(&mut self, lane: &Lane, payloads: &[P], expected: usize) {
-        let buffers = self.buffers(Shape { width: lane.width, extra: size_of::<P>() / 8 }, expected);
-        let buffers: &mut [Vec<u64>; PARTITIONS] = buffers.try_into().expect("hashes choose among all partitions");
+    pub fn scatter<P: Pod>(&mut self, lane: &Lane, payloads: &[P]) {
+        let parcels = self.of_shape(Shape { width: lane.width, extra: size_of::<P>() / 8 });
+        let parcels: &mut [Parcel; PARTITIONS] = parcels.try_into().expect("hashes choose among all partitions");
         unrolled(
             lane.width,
             #[inline(always)]
             |width| {
                 for (key, payload) in lane.words.chunks_exact(width).zip(payloads) {
-                    let payload: &[u64] = bytemuck::cast_slice(std::slice::from_ref(payload));
-                    buffers[partition_of(hash(key))].extend(key.iter().chain(payload).copied());
+                    parcels[partition_of(hash(key))].push(key, bytemuck::cast_slice(std::slice::from_ref(payload)));
                 }
             },
         );
@@ -60,15 +87,15 @@ impl Parcels {
 
     /// Frees the partitions that are not wanted.
     pub fn retain(&mut self, wanted: impl Fn(usize) -> bool) {
-        let buffers = self.buffers.iter_mut().flat_map(|(_, buffers)| buffers.iter_mut().enumerate());
-        buffers.filter(|(partition, _)| !wanted(*partition)).for_each(|(_, buffer)| *buffer = Vec::new());
+        let parcels = self.shapes.iter_mut().flat_map(|(_, parcels)| parcels.iter_mut().enumerate());
+        parcels.filter(|(partition, _)| !wanted(*partition)).for_each(|(_, parcel)| *parcel = Parcel::default());
     }
 
     /// The records of one partition.
-    pub fn of(&self, partition: usize) -> impl Iterator<Item = (Shape, &[u64])> {
-        self.buffers
-            .iter()
-            .map(move |(shape, buffers)| (*shape, &buffers[partition][..]))
-            .filter(|(_, words)| !words.is_empty())
+    pub fn of(&self, partition: usize) -> impl Iterator<Item = (Shape, &[u64])> + Clone {
+        self.shapes.iter().flat_map(move |(shape, parcels)| {
+            let Parcel { latest, full } = &parcels[partition];
+            full.iter().chain([latest]).filter(|words| !words.is_empty()).map(|words| (*shape, &words[..]))
+        })
     }
 }

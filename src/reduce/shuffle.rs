@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Int32Type};
 
 use super::moments::Moments;
 use super::parcel::{PARTITIONS, Parcels};
-use super::table::{Table, Tables};
+use super::table::{Table, Tables, starts_with};
 use crate::error::Result;
 use crate::key::{Encoder, KeySchema, Lane, unrolled};
 
@@ -20,6 +20,8 @@ const RUN_SAMPLE: usize = 256;
 
 pub struct Shuffle<'a> {
     encoder: Encoder<'a>,
+    /// Roughly the rows of the chunk. A dictionary with more entries than that is no shortcut.
+    rows: usize,
     coded: Option<Coded>,
     sink: Sink,
 }
@@ -29,13 +31,11 @@ struct Coded {
     dictionary: ArrayRef,
     /// The last is for null.
     moments: Vec<Moments>,
+    /// Marks the codes of rows without a usable value, which leave no trace in the moments.
     seen: Vec<bool>,
 }
 
 struct Sink {
-    /// Rows that the chunk is expected to have, and has had so far.
-    expected: usize,
-    seen: usize,
     /// Holds the groups while they are few, or while a few of them have most of the rows.
     local: Tables<Moments>,
     local_updates: usize,
@@ -43,26 +43,25 @@ struct Sink {
 }
 
 impl<'a> Shuffle<'a> {
-    pub fn new(schema: &'a KeySchema, expected_rows: u64) -> Self {
+    pub fn new(schema: &'a KeySchema, rows: u64) -> Self {
         let parcels = Parcels::new(PARTITIONS);
-        let sink =
-            Sink { expected: expected_rows as usize, seen: 0, local: Tables::default(), local_updates: 0, parcels };
-        Self { encoder: Encoder::new(schema), coded: None, sink }
+        let sink = Sink { local: Tables::default(), local_updates: 0, parcels };
+        Self { encoder: Encoder::new(schema), rows: rows as usize, coded: None, sink }
     }
 
     /// Adds rows; NaN stands for an unusable value.
     pub fn add_values(&mut self, keys: &[ArrayRef], values: &[f64]) -> Result<()> {
         if let [key] = keys
-            && let Some(coded) = key.as_any_dictionary_opt().filter(|coded| coded.values().len() <= self.sink.expected)
+            && let Some(coded) = key.as_any_dictionary_opt().filter(|coded| coded.values().len() <= self.rows)
         {
             return self.add_coded(coded.values(), coded.keys(), values);
         }
         let sink = &mut self.sink;
         self.encoder.encode(keys, &mut |lane| {
-            let (picked, expected) = (lane.pick(values), sink.still_expected(lane.len(), values.len()));
+            let picked = lane.pick(values);
             if has_runs(&lane) {
                 let (words, runs) = fold_runs(&lane, &picked);
-                sink.add_moments(&Lane::new(lane.width, &words), &runs, expected * runs.len() / lane.len());
+                sink.add_moments(&Lane::new(lane.width, &words), &runs);
             } else if let Some(table) = sink.local_table(&lane) {
                 table.update(
                     lane.words,
@@ -71,22 +70,14 @@ impl<'a> Shuffle<'a> {
                     |row, _, moments| moments.observe(picked[row]),
                 );
             } else {
-                sink.parcels.scatter(&lane, &picked, expected);
+                sink.parcels.scatter(&lane, &picked);
             }
-        })?;
-        sink.seen += values.len();
-        Ok(())
+        })
     }
 
     /// Sends payloads to their keys' partitions as they are, keeping their order.
     pub fn add_unchanged<P: bytemuck::Pod>(&mut self, keys: &[ArrayRef], payloads: &[P]) -> Result<()> {
-        let sink = &mut self.sink;
-        self.encoder.encode(keys, &mut |lane| {
-            let expected = sink.still_expected(lane.len(), payloads.len());
-            sink.parcels.scatter(&lane, &lane.pick(payloads), expected);
-        })?;
-        sink.seen += payloads.len();
-        Ok(())
+        self.encoder.encode(keys, &mut |lane| self.sink.parcels.scatter(&lane, &lane.pick(payloads)))
     }
 
     fn add_coded(&mut self, dictionary: &ArrayRef, codes: &dyn Array, values: &[f64]) -> Result<()> {
@@ -104,7 +95,9 @@ impl<'a> Shuffle<'a> {
         let codes = codes.as_primitive::<Int32Type>();
         let (moments, seen) = (&mut moments[..entries], &mut seen[..entries]);
         let mut observe = |code: usize, value: f64| {
-            seen[code] = true;
+            if value.is_nan() {
+                seen[code] = true;
+            }
             moments[code].observe(value);
         };
         if codes.null_count() == 0 {
@@ -120,11 +113,11 @@ impl<'a> Shuffle<'a> {
 
     fn flush_coded(&mut self) -> Result<()> {
         let Some(Coded { dictionary, moments, seen }) = self.coded.take() else { return Ok(()) };
-        let used: Vec<usize> = (0..seen.len()).filter(|&code| seen[code]).collect();
+        let used: Vec<usize> = (0..seen.len()).filter(|&code| seen[code] || moments[code].has_rows()).collect();
         let codes: UInt32Array = used.iter().map(|&code| (code < dictionary.len()).then_some(code as u32)).collect();
         let moments: Vec<Moments> = used.iter().map(|&code| moments[code]).collect();
         let keys = [take(&dictionary, &codes, None)?];
-        self.encoder.encode(&keys, &mut |lane| self.sink.parcels.scatter(&lane, &lane.pick(&moments), lane.len()))
+        self.encoder.encode(&keys, &mut |lane| self.sink.parcels.scatter(&lane, &lane.pick(&moments)))
     }
 
     pub fn finish(mut self) -> Result<Parcels> {
@@ -133,18 +126,13 @@ impl<'a> Shuffle<'a> {
         for table in &local.0 {
             let words: Vec<u64> = table.iter().flat_map(|(key, _)| key).copied().collect();
             let moments: Vec<Moments> = table.iter().map(|(_, moments)| moments).collect();
-            parcels.scatter(&Lane::new(table.width, &words), &moments, moments.len());
+            parcels.scatter(&Lane::new(table.width, &words), &moments);
         }
         Ok(parcels)
     }
 }
 
 impl Sink {
-    /// How many more records a lane will get, if it keeps its share of this batch.
-    fn still_expected(&self, in_lane: usize, in_batch: usize) -> usize {
-        self.expected.saturating_sub(self.seen) * in_lane / in_batch.max(1)
-    }
-
     fn local_table(&mut self, lane: &Lane) -> Option<&mut Table<Moments>> {
         let (groups, updates) = (self.local.len(), self.local_updates);
         let pays =
@@ -153,17 +141,17 @@ impl Sink {
         pays.then(|| self.local.of_width(lane.width))
     }
 
-    fn add_moments(&mut self, lane: &Lane, moments: &[Moments], expected: usize) {
+    fn add_moments(&mut self, lane: &Lane, moments: &[Moments]) {
         match self.local_table(lane) {
             Some(table) => table.update(lane.words, 0, |row, _, total| total.merge(moments[row])),
-            None => self.parcels.scatter(lane, moments, expected),
+            None => self.parcels.scatter(lane, moments),
         }
     }
 }
 
 fn has_runs(lane: &Lane) -> bool {
     let keys = || lane.words.chunks_exact(lane.width).take(RUN_SAMPLE);
-    let changes = keys().zip(keys().skip(1)).filter(|(a, b)| a.iter().zip(*b).any(|(a, b)| a != b)).count();
+    let changes = keys().zip(keys().skip(1)).filter(|(a, b)| !starts_with(a, b)).count();
     lane.len() >= RUN_SAMPLE && changes * 8 <= RUN_SAMPLE
 }
 
@@ -173,17 +161,18 @@ fn fold_runs(lane: &Lane, values: &[f64]) -> (Vec<u64>, Vec<Moments>) {
         lane.width,
         #[inline(always)]
         |width| {
-            let (mut words, mut runs) = (Vec::new(), Vec::new());
-            let (mut current, mut moments) = (&lane.words[..width], Moments::default());
-            for (key, &value) in lane.words.chunks_exact(width).zip(values) {
-                if key.iter().zip(current).any(|(a, b)| a != b) {
-                    words.extend_from_slice(std::mem::replace(&mut current, key));
-                    runs.push(std::mem::take(&mut moments));
+            let (mut words, mut runs) =
+                (Vec::with_capacity(lane.words.len() / 8), Vec::with_capacity(values.len() / 8));
+            let mut rows = lane.words.chunks_exact(width).zip(values).peekable();
+            while let Some((current, &first)) = rows.next() {
+                let mut moments = Moments::default();
+                moments.observe(first);
+                while let Some((_, &value)) = rows.next_if(|(key, _)| starts_with(key, current)) {
+                    moments.observe(value);
                 }
-                moments.observe(value);
+                words.extend_from_slice(current);
+                runs.push(moments);
             }
-            words.extend_from_slice(current);
-            runs.push(moments);
             (words, runs)
         },
     )

@@ -11,6 +11,8 @@ use crate::key::{hash, unrolled};
 
 /// How many keys ahead a record is prefetched; its slot is prefetched twice as far ahead.
 const LOOKAHEAD: usize = 16;
+/// With half the slots free, over 99% of keys are within this many slots of their own.
+const WINDOW: usize = 8;
 /// Up to this many records stay in cache by themselves.
 const CACHED_RECORDS: usize = 2048;
 
@@ -32,7 +34,7 @@ fn page_bits(width: usize) -> u32 {
 }
 
 #[inline(always)]
-fn prefetch<T>(address: *const T) {
+pub fn prefetch<T>(address: *const T) {
     // SAFETY: a prefetch reads nothing and cannot fault, and SSE is part of x86-64.
     #[cfg(target_arch = "x86_64")]
     unsafe {
@@ -84,8 +86,7 @@ impl<P: Pod> Table<P> {
             }
             if (entry ^ hash) <= mask {
                 let (page, offset) = Self::place(key.len(), (entry & mask) as usize - 1);
-                let stored = &self.pages[page][offset..offset + key.len()];
-                if stored.iter().zip(key).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0 {
+                if starts_with(&self.pages[page][offset..offset + key.len()], key) {
                     return Ok((page, offset));
                 }
             }
@@ -149,50 +150,83 @@ impl<P: Pod> Table<P> {
         prefetch(self.slots.as_ptr().wrapping_add(hash as usize & (self.slots.len() - 1)));
     }
 
+    /// The record that probably has this hash, found without a branch, and prefetched.
     #[inline(always)]
-    pub fn prefetch_record(&self, width: usize, hash: u64) {
-        let mask = self.slots.len() - 1;
-        let record = (self.slots[hash as usize & mask] as usize & mask).saturating_sub(1);
-        let (page, offset) = Self::place(width, record);
+    pub fn guess(&self, width: usize, hash: u64) -> u32 {
+        let (mask, hash) = ((self.slots.len() - 1) as u32, hash as u32);
+        let window = self.slots[(hash & mask) as usize..].first_chunk().unwrap_or(&[0; WINDOW]);
+        let matching =
+            window.iter().fold(0, |found, entry| found | if (entry ^ hash) & !mask == 0 { *entry } else { 0 });
+        let record = (matching & mask).saturating_sub(1);
+        let (page, offset) = Self::place(width, record as usize);
         if let Some(page) = self.pages.get(page) {
             prefetch(page.as_ptr().wrapping_add(offset));
             prefetch(page.as_ptr().wrapping_add(offset + width + Self::PAYLOAD - 1));
         }
+        record
     }
 
     #[inline(always)]
-    pub fn find(&self, key: &[u64], hash: u64) -> Option<P> {
-        let (page, offset) = self.probe(key, hash as u32).ok()?;
-        Some(bytemuck::cast_slice(&self.pages[page][offset + key.len()..][..Self::PAYLOAD])[0])
+    pub fn find(&self, key: &[u64], hash: u64, guess: u32) -> Option<P> {
+        let record =
+            |(page, offset): (usize, usize)| self.pages.get(page)?.get(offset..offset + key.len() + Self::PAYLOAD);
+        let guessed = record(Self::place(key.len(), guess as usize)).filter(|record| starts_with(record, key));
+        let record = guessed.or_else(|| record(self.probe(key, hash as u32).ok()?))?;
+        Some(bytemuck::cast_slice(&record[key.len()..])[0])
     }
 
     /// Calls `update` for each of the `records`, which are a key followed by `extra` words, with the
     /// record's number, those words and the key's payload.
     #[inline(always)]
     pub fn update(&mut self, records: &[u64], extra: usize, mut update: impl FnMut(usize, &[u64], &mut P)) {
+        let (mut hashes, mut guesses) = ([0; 2 * LOOKAHEAD], [0; LOOKAHEAD]);
         unrolled(
             self.width,
             #[inline(always)]
             |width| {
-                let (stride, far) = (width + extra, self.len > CACHED_RECORDS);
-                let mut hashes = [0; 2 * LOOKAHEAD];
-                let mut upcoming = records.chunks_exact(stride).map(|record| hash(&record[..width]));
-                for (place, hash) in hashes.iter_mut().zip(upcoming.by_ref()) {
-                    *place = hash;
-                    self.prefetch_slot(hash);
+                let records = records.chunks_exact(width + extra);
+                let mut upcoming = records.clone();
+                for (place, record) in hashes.iter_mut().zip(upcoming.by_ref()) {
+                    *place = hash(&record[..width]);
+                    self.prefetch_slot(*place);
                 }
-                for (number, record) in records.chunks_exact(stride).enumerate() {
-                    let later = upcoming.next().unwrap_or(0);
+                guesses
+                    .iter_mut()
+                    .zip(hashes)
+                    .take(records.len())
+                    .for_each(|(guess, hash)| *guess = self.guess(width, hash));
+                for (number, record) in records.enumerate() {
+                    let later = upcoming.next().map_or(
+                        0,
+                        #[inline(always)]
+                        |record| hash(&record[..width]),
+                    );
+                    prefetch(record.as_ptr().wrapping_add(8 * LOOKAHEAD * (width + extra)));
+                    self.prefetch_slot(later);
                     let hash = std::mem::replace(&mut hashes[number % (2 * LOOKAHEAD)], later);
-                    if far {
-                        self.prefetch_slot(later);
-                        self.prefetch_record(width, hashes[(number + LOOKAHEAD) % (2 * LOOKAHEAD)]);
-                    }
-                    update(number, &record[width..], self.entry(&record[..width], hash as u32));
+                    let next_guess = self.guess(width, hashes[(number + LOOKAHEAD) % (2 * LOOKAHEAD)]);
+                    let guess = std::mem::replace(&mut guesses[number % LOOKAHEAD], next_guess);
+                    let ((key, rest), (page, offset)) = (record.split_at(width), Self::place(width, guess as usize));
+                    let payload = match self
+                        .pages
+                        .get_mut(page)
+                        .and_then(|page| page.get_mut(offset..offset + width + Self::PAYLOAD))
+                    {
+                        Some(stored) if starts_with(stored, key) => {
+                            &mut bytemuck::cast_slice_mut(&mut stored[width..])[0]
+                        }
+                        _ => self.entry(key, hash as u32),
+                    };
+                    update(number, rest, payload);
                 }
             },
         );
     }
+}
+
+#[inline(always)]
+pub fn starts_with(record: &[u64], key: &[u64]) -> bool {
+    record.iter().zip(key).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
 }
 
 /// One table for each width of key, narrowest first.
@@ -224,6 +258,17 @@ impl<P: Pod> Tables<P> {
 
     pub fn bytes(&self) -> usize {
         self.0.iter().map(Table::bytes).sum()
+    }
+
+    /// Pulls the tables into cache if enough `visits` are coming: a cache line that is read in
+    /// order costs about a quarter of one that is fetched by itself.
+    pub fn warm_up(&self, visits: usize) {
+        if self.bytes() < visits * 4 * 64 {
+            let records = self.pages().map(|(_, words)| words.iter().step_by(8).fold(0, |all, word| all ^ word));
+            let slots =
+                self.0.iter().map(|table| table.slots.iter().step_by(16).fold(0, |all, &slot| all ^ u64::from(slot)));
+            std::hint::black_box(records.chain(slots).fold(0, |all, some| all ^ some));
+        }
     }
 
     /// Each page with the width of its keys.

@@ -11,7 +11,7 @@ use arrow::compute::concat_batches;
 pub use self::columns::{Table, is_own_header, select};
 pub use self::footer::{Footer, parse_footer};
 use crate::engine::{Engine, Resources};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::read::{self, Input, Request, Scan, Source};
 use crate::storage::{Handle, Location, Object, Replace};
 use crate::write::Output;
