@@ -17,8 +17,8 @@ use crate::error::Result;
 use crate::prior::Model;
 use crate::special::curve::Piece;
 
-/// Rows in one dispatch: a block of groups with its last page, far below the limit on workgroups.
-const CHUNK_ROWS: usize = 72 << 10;
+/// Rows in one dispatch: more than a block of groups, and far below the limit on workgroups.
+const CHUNK_ROWS: usize = 64 << 10;
 /// Half of the binding size that every device offers.
 const MOST_BUFFER_BYTES: usize = 64 << 20;
 /// A device that takes this long over one chunk has hung.

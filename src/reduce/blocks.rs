@@ -13,7 +13,7 @@ use crate::key::KeySchema;
 use crate::parallel;
 
 /// Groups in a block, and so in a row group of the output; long keys make it fewer.
-pub const BLOCK_GROUPS: usize = 1 << 16;
+pub const BLOCK_GROUPS: usize = 1 << 15;
 const BLOCK_WORDS: usize = 1 << 20;
 /// Sampled keys for each range of a sort, which keeps ranges within about half of their mean size.
 const SAMPLES_PER_RANGE: usize = 32;

@@ -1,6 +1,9 @@
 //! The sufficient statistics of one group, and how rows and other groups are added to them.
 
 use bytemuck::{Pod, Zeroable};
+use fearless_simd::prelude::*;
+
+use crate::special::lanes::{LANES, Lanes, load, splat};
 
 /// A group's count, mean and sum of squared deviations from that mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -16,9 +19,7 @@ pub struct Stats {
 impl Stats {
     /// The statistics of some values, skipping those that are NaN.
     pub fn of(values: &[f64]) -> Self {
-        let mut moments = Moments::default();
-        values.iter().for_each(|&value| moments.observe(value));
-        moments.stats()
+        Moments::of(values).stats()
     }
 
     /// The statistics without one of their values.
@@ -52,6 +53,32 @@ impl From<Stats> for Moments {
 }
 
 impl Moments {
+    pub const FEW: usize = 4 * LANES;
+
+    /// The moments of the first `count` values, which are at most [`Moments::FEW`].
+    #[inline(always)]
+    pub fn of_few<S: Simd>(simd: S, values: &[f64], count: usize) -> Self {
+        if let Some(values) = values.first_chunk::<{ Self::FEW }>() {
+            let (zero, places) = (splat(simd, 0.0), Lanes::from_slice(simd, &[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]));
+            let (n, shift, mut sums, mut squares) = (f64::from(count as u32), values[0], zero, zero);
+            for start in (0..Self::FEW).step_by(LANES) {
+                let deviations = (places + start as f64).simd_lt(n).select(load(simd, values, start) - shift, zero);
+                (sums, squares) = (sums + deviations, squares + deviations * deviations);
+            }
+            let moments = Self { n, shift, sum: sums.reduce_sum(), squares: squares.reduce_sum() };
+            if !moments.sum.is_nan() {
+                return moments;
+            }
+        }
+        Self::of(&values[..count])
+    }
+
+    fn of(values: &[f64]) -> Self {
+        let mut moments = Self::default();
+        values.iter().for_each(|&value| moments.observe(value));
+        moments
+    }
+
     /// Adds a row. NaN stands for a row without a usable value.
     #[inline(always)]
     pub fn observe(&mut self, value: f64) {

@@ -5,6 +5,8 @@
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Int32Type};
+use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd_macros::simd;
 
 use super::moments::Moments;
 use super::parcel::{PARTITIONS, Parcels};
@@ -60,7 +62,7 @@ impl<'a> Shuffle<'a> {
         self.encoder.encode(keys, &mut |lane| {
             let picked = lane.pick(values);
             if has_runs(&lane) {
-                let (words, runs) = fold_runs(&lane, &picked);
+                let (words, runs) = dispatch!(Level::new(), simd => fold_runs(simd, &lane, &picked));
                 sink.add_moments(&Lane::new(lane.width, &words), &runs);
             } else if let Some(table) = sink.local_table(&lane) {
                 table.update(
@@ -155,25 +157,32 @@ fn has_runs(lane: &Lane) -> bool {
     lane.len() >= RUN_SAMPLE && changes * 8 <= RUN_SAMPLE
 }
 
-/// The key and the moments of each run of equal keys.
-fn fold_runs(lane: &Lane, values: &[f64]) -> (Vec<u64>, Vec<Moments>) {
+/// The key and the moments of each run of equal keys. Long runs come in several parts.
+#[simd]
+fn fold_runs<S: Simd>(simd: S, lane: &Lane, values: &[f64]) -> (Vec<u64>, Vec<Moments>) {
+    let (mut words, mut runs) = (Vec::with_capacity(lane.words.len() / 8), Vec::with_capacity(values.len() / 8));
     unrolled(
         lane.width,
         #[inline(always)]
         |width| {
-            let (mut words, mut runs) =
-                (Vec::with_capacity(lane.words.len() / 8), Vec::with_capacity(values.len() / 8));
-            let mut rows = lane.words.chunks_exact(width).zip(values).peekable();
-            while let Some((current, &first)) = rows.next() {
-                let mut moments = Moments::default();
-                moments.observe(first);
-                while let Some((_, &value)) = rows.next_if(|(key, _)| starts_with(key, current)) {
-                    moments.observe(value);
+            let mut start = 0;
+            while start < values.len() {
+                let (key, rest) = lane.words[start * width..].split_at(width);
+                let length = 1 + match rest.first_chunk::<{ Moments::FEW }>() {
+                    // Comparing them all takes no branch that could be mispredicted.
+                    Some(next) if width == 1 => next
+                        .iter()
+                        .enumerate()
+                        .fold(0u32, |equal, (row, &next)| equal | u32::from(next == key[0]) << row)
+                        .trailing_ones() as usize,
+                    _ => rest.chunks_exact(width).take(Moments::FEW).take_while(|next| starts_with(next, key)).count(),
                 }
-                words.extend_from_slice(current);
-                runs.push(moments);
+                .min(Moments::FEW - 1);
+                words.extend_from_slice(key);
+                runs.push(Moments::of_few(simd, &values[start..], length));
+                start += length;
             }
-            (words, runs)
         },
-    )
+    );
+    (words, runs)
 }

@@ -78,13 +78,17 @@ impl Staged {
         self.file.write_all_at(bytes, offset).map_err(|error| Error::io(&self.destination, error))
     }
 
-    /// Writes `parts` end to end, in as few calls as the system allows.
+    /// Writes `parts` end to end, gathering small ones. Larger writes would make Linux cache the file
+    /// in huge pages, which a virtual machine often has to fetch from its host at five times the cost.
     pub fn write_parts_at(&self, parts: &[bytes::Bytes], mut offset: u64) -> Result<()> {
-        let mut slices: Vec<_> =
-            parts.iter().filter(|part| !part.is_empty()).map(|part| io::IoSlice::new(part)).collect();
+        const MOST_BYTES: usize = 512 << 10;
+        let mut slices: Vec<_> = parts.iter().flat_map(|part| part.chunks(MOST_BYTES)).map(io::IoSlice::new).collect();
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
-            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.file, rest, offset));
+            let sizes =
+                rest.iter().scan(0, |total, slice| Some(std::mem::replace(total, *total + slice.len()) + slice.len()));
+            let count = sizes.take_while(|&size| size <= MOST_BYTES).count();
+            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.file, &rest[..count], offset));
             let written = written.map_err(|error| Error::io(&self.destination, error))?;
             io::IoSlice::advance_slices(&mut rest, written);
             offset += written as u64;
