@@ -15,7 +15,7 @@ use crate::key::{Encoder, KeySchema, from_text};
 use crate::predict::Map;
 use crate::prior::{Assigner, Priors};
 use crate::read::{Batch, Chunk, Decimal, Input, Request, Scan, is_text, numbers, widen};
-use crate::reduce::{Lookup, RowCounts, Shuffle, Stats, in_waves, usable};
+use crate::reduce::{Lookup, RowCounts, Shuffle, Stats, shuffle_scan, usable};
 use crate::result::{Estimates, Footer, is_own_header, select};
 use crate::stopwatch::{Seconds, Stopwatch};
 use crate::storage::Replace;
@@ -212,9 +212,9 @@ impl<'a> Scorer<'a> {
                 expected: footer.transform.map_or(median, |transform| transform.undo(median)),
             }
         };
-        let (mut known, mut rows) = (Lookup::new(), 0);
-        let prepare = |chunk: Chunk| {
-            let (mut shuffle, mut rows) = (Shuffle::new(&keys, chunk.weight), 0);
+        let mut known = Lookup::new();
+        let add = |chunk: Chunk, [shuffle]: &mut [Shuffle; 1]| {
+            let mut counts = RowCounts::default();
             chunk.read(|batch| {
                 let (columns, cells) =
                     (parsed(&keys, batch.keys)?, batch.values.iter().map(numbers).collect::<Result<Vec<_>>>()?);
@@ -222,21 +222,20 @@ impl<'a> Scorer<'a> {
                     let [n, mean, sd, pooled] = [0, 1, 2, 3].map(|column| cells[column].value(row));
                     predict(n, table[2 * population + usize::from(pooled == 0.0)].restore(n, mean, sd))
                 };
-                rows += columns[0].len();
+                counts.rows += columns[0].len() as u64;
                 shuffle.add_unchanged(
                     &columns,
                     &assigner.populations_of(&columns)?.into_iter().enumerate().map(prediction).collect::<Vec<_>>(),
                 )
             })?;
-            Ok((shuffle.finish()?, rows))
+            Ok(counts)
         };
         engine.begin("loading the fit", result.weight());
-        in_waves(&result, engine, prepare, |wave| {
-            rows += wave.iter().map(|(_, rows)| rows).sum::<usize>();
-            known.insert(&wave.into_iter().map(|(parcels, _)| parcels).collect::<Vec<_>>());
+        let counts = shuffle_scan(&result, &keys, engine, add, |_, wave| {
+            known.insert(wave);
             Ok(())
         })?;
-        if known.len() < rows {
+        if (known.len() as u64) < counts.rows {
             return Err(Error::data(
                 &result.parts[0].name,
                 "some of its keys are equal once they have the type of the rows' keys",

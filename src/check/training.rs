@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::key::{KeySchema, uniform};
 use crate::read::{Chunk, Scan, numbers};
-use crate::reduce::{Groups, Parcels, Reduction, RowCounts, Shuffle, Transform, in_waves, usable};
+use crate::reduce::{Groups, Reduction, RowCounts, Shuffle, Transform, shuffle_scan, usable};
 use arrow::array::ArrayRef;
 
 const HELD_OUT_SHARE: f64 = 0.2;
@@ -61,30 +61,22 @@ pub fn on_scale(transform: Option<Transform>, values: &[f64], least: f64) -> Opt
 /// The first scale is that of the values themselves.
 pub fn train(scan: &Scan, split: Split, keys: &KeySchema, engine: &Engine) -> Result<(Vec<Scale>, RowCounts)> {
     let engine = &engine.sharing_memory(SCALES.len());
-    let (allowed, mut counts) = (SCALES.map(|_| AtomicBool::new(true)), RowCounts::default());
+    let allowed = SCALES.map(|_| AtomicBool::new(true));
     let mut reductions = SCALES.map(|_| Reduction::new(keys.clone(), engine));
-    let prepare = |chunk: Chunk| {
-        let mut shuffles = SCALES.map(|_| Shuffle::new(keys, chunk.weight));
-        let counts = split.read(chunk, false, |columns, values, least| {
-            for ((transform, shuffle), allowed) in
-                SCALES.into_iter().zip(&mut shuffles).zip(&allowed).filter(|(_, allowed)| allowed.load(Relaxed))
+    let add = |chunk: Chunk, shuffles: &mut [Shuffle; SCALES.len()]| {
+        split.read(chunk, false, |columns, values, least| {
+            for (scale, transform) in SCALES.into_iter().enumerate().filter(|&(scale, _)| allowed[scale].load(Relaxed))
             {
                 match on_scale(transform, values, least) {
-                    Some(values) => shuffle.add_values(columns, &values)?,
-                    None => allowed.store(false, Relaxed),
+                    Some(values) => shuffles[scale].add_values(columns, &values)?,
+                    None => allowed[scale].store(false, Relaxed),
                 }
             }
             Ok(())
-        })?;
-        Ok((shuffles.into_iter().map(Shuffle::finish).collect::<Result<Vec<Parcels>>>()?, counts))
+        })
     };
     engine.begin("reading", scan.weight());
-    in_waves(scan, engine, prepare, |mut wave| {
-        wave.iter().for_each(|(_, read)| counts += *read);
-        reductions.iter_mut().try_for_each(|reduction| {
-            reduction.fold(&wave.iter_mut().map(|(parcels, _)| parcels.remove(0)).collect::<Vec<_>>())
-        })
-    })?;
+    let counts = shuffle_scan(scan, keys, engine, add, |scale, wave| reductions[scale].fold(wave))?;
     let kept = SCALES.into_iter().zip(reductions).zip(allowed).filter(|(_, allowed)| allowed.load(Relaxed));
     let scales = kept.map(|((transform, reduction), _)| Ok(Scale { transform, groups: reduction.finish()? }));
     Ok((scales.collect::<Result<_>>()?, counts))

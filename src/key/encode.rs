@@ -66,13 +66,7 @@ impl<'a> Encoder<'a> {
         }
         self.lengths.clear();
         self.lengths.resize(rows, 0);
-        for column in &cells {
-            column.visit(
-                0..rows,
-                #[inline(always)]
-                |row, cell| self.lengths[row] += cell.map_or(1, |bytes| tagged_length(bytes.len())),
-            );
-        }
+        cells.iter().for_each(|column| column.measure(&mut self.lengths));
         let (least, most) =
             self.lengths.iter().fold((usize::MAX, 1), |(least, most), &length| (least.min(length), most.max(length)));
         if most > MOST_KEY_BYTES {
@@ -179,7 +173,7 @@ fn tagged_length(length: usize) -> usize {
     length + if length + 1 < usize::from(LONG_TAG) { 1 } else { 5 }
 }
 
-/// Returns the bytes written. Short cells move as two overlapping words, which beats a call to `memcpy`.
+/// Returns the bytes written. Short cells move as two overlapping pieces, which beats a call to `memcpy`.
 #[inline(always)]
 fn write_cell(target: &mut [u8], cell: Option<&[u8]>) -> usize {
     let Some(bytes) = cell else {
@@ -199,6 +193,8 @@ fn write_cell(target: &mut [u8], cell: Option<&[u8]>) -> usize {
     match length {
         4..8 => ends(4),
         8..=16 => ends(8),
+        17..=32 => ends(16),
+        33..=64 => ends(32),
         _ => target.copy_from_slice(bytes),
     }
     end
@@ -239,17 +235,70 @@ impl Cells {
         })
     }
 
-    /// Integers take four bytes where they fit, so that a few small ones share two words.
     #[inline(always)]
     fn visit(&self, rows: Range<usize>, mut each: impl FnMut(usize, Option<&[u8]>)) {
+        if let Some(nulls) = self.array().nulls().filter(|nulls| nulls.null_count() > 0) {
+            return self.visit_values(
+                rows,
+                #[inline(always)]
+                |row, cell| each(row, nulls.is_valid(row).then_some(cell)),
+            );
+        }
+        self.visit_values(
+            rows,
+            #[inline(always)]
+            |row, cell| each(row, Some(cell)),
+        );
+    }
+
+    /// Integers take four bytes where they fit, so that a few small ones share two words.
+    #[inline(always)]
+    fn visit_values(&self, rows: Range<usize>, mut each: impl FnMut(usize, &[u8])) {
         match self {
-            Self::Words(words) => rows.for_each(|row| match words.value(row) {
-                _ if words.is_null(row) => each(row, None),
-                value if i64::from(value as i32) == value => each(row, Some(&(value as i32).to_le_bytes())),
-                value => each(row, Some(&value.to_le_bytes())),
-            }),
-            Self::Fixed(cells) => rows.for_each(|row| each(row, cells.is_valid(row).then(|| cells.value(row)))),
-            Self::Bytes(cells) => rows.for_each(|row| each(row, cells.is_valid(row).then(|| cells.value(row)))),
+            Self::Words(words) => {
+                for (row, &value) in rows.clone().zip(&words.values()[rows]) {
+                    match i32::try_from(value) {
+                        Ok(narrow) => each(row, &narrow.to_le_bytes()),
+                        Err(_) => each(row, &value.to_le_bytes()),
+                    }
+                }
+            }
+            Self::Fixed(cells) => {
+                for row in rows {
+                    each(row, cells.value(row));
+                }
+            }
+            Self::Bytes(cells) => {
+                for row in rows {
+                    each(row, cells.value(row));
+                }
+            }
+        }
+    }
+
+    fn array(&self) -> &dyn Array {
+        match self {
+            Self::Words(array) => array,
+            Self::Fixed(array) => array,
+            Self::Bytes(array) => array,
+        }
+    }
+
+    /// Adds each cell's encoded length to its row's.
+    fn measure(&self, lengths: &mut [usize]) {
+        match self {
+            // A view begins with its length, so the bytes need not be found.
+            Self::Bytes(cells) if cells.null_count() == 0 => {
+                lengths
+                    .iter_mut()
+                    .zip(cells.views())
+                    .for_each(|(total, &view)| *total += tagged_length(view as u32 as usize));
+            }
+            _ => self.visit(
+                0..lengths.len(),
+                #[inline(always)]
+                |row, cell| lengths[row] += cell.map_or(1, |bytes| tagged_length(bytes.len())),
+            ),
         }
     }
 }

@@ -79,12 +79,19 @@ fn reinterpret(array: &dyn Array, data_type: DataType) -> Result<ArrayRef> {
 /// Mixes a key's words. It is fixed, since it orders the groups and picks those that the prior learns from.
 #[inline(always)]
 pub fn hash(key: &[u64]) -> u64 {
+    const SALT: u64 = 0x243f_6a88_85a3_08d3;
+    const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+    const FINAL_FACTOR: u64 = 0xd6e8_feb8_6659_fd93;
     let fold = |value: u64, factor: u64| {
         let product = u128::from(value) * u128::from(factor);
         (product >> 64) as u64 ^ product as u64
     };
-    let mixed = key.iter().fold(0x243f_6a88_85a3_08d3, |state, word| fold(state ^ word, 0x9e37_79b9_7f4a_7c15));
-    fold(mixed, 0xd6e8_feb8_6659_fd93)
+    // Two words go into each product, and the products do not wait for each other.
+    let (pairs, odd) = key.as_chunks::<2>();
+    let mix =
+        |(sum, salt): (u64, u64), [a, b]: [u64; 2]| (sum ^ fold(a ^ salt, b ^ FACTOR), salt.wrapping_add(FINAL_FACTOR));
+    let (mixed, _) = odd.iter().map(|&word| [word, 0]).fold(pairs.iter().copied().fold((0, SALT), mix), mix);
+    fold(mixed, FINAL_FACTOR)
 }
 
 /// A number in [0, 1) that looks random, for made-up data and repeatable choices.
@@ -104,6 +111,8 @@ pub fn unrolled<T>(width: usize, work: impl FnOnce(usize) -> T) -> T {
         1 => work(1),
         2 => work(2),
         3 => work(3),
+        4 => work(4),
+        5 => work(5),
         _ => work(width),
     }
 }

@@ -28,8 +28,10 @@ use crate::storage::Object;
 
 /// Rows in a batch: a few columns of them stay in a core's own cache.
 const BATCH_ROWS: usize = 8192;
-/// Small row groups and files are bundled up to this weight, so that chunks are worth shuffling.
-const LEAST_CHUNK_WEIGHT: u64 = 200_000;
+/// Small row groups and files are bundled: into this many chunks, to keep many cores busy, yet each
+/// within this range of weights, since larger chunks combine more of their rows.
+const CHUNKS: u64 = 32;
+const CHUNK_WEIGHTS: (u64, u64) = (200_000, 800_000);
 /// Row groups are cut to this many rows, which bounds the memory of a chunk.
 const MOST_PIECE_ROWS: usize = 1 << 20;
 /// A weight of one stands for a row, or for this many bytes if that is more.
@@ -260,17 +262,23 @@ impl Scan {
     pub fn chunks<'a>(&'a self, engine: &'a Engine) -> impl Iterator<Item = Result<Chunk<'a>>> + Send {
         let pieces =
             self.parts.iter().flat_map(|part| part.pieces(engine.threads()).map(move |piece| Ok((part, piece?))));
-        let (mut pieces, mut numbers) = (pieces.fuse(), 0..);
+        let least_weight = (self.weight().unwrap_or(0) / CHUNKS).clamp(CHUNK_WEIGHTS.0, CHUNK_WEIGHTS.1);
+        let (mut pieces, mut numbers) = (pieces.fuse().peekable(), 0..);
         std::iter::from_fn(move || {
             let mut chunk = Chunk { engine, number: numbers.next()?, keys: self.keys, weight: 0, pieces: Vec::new() };
-            while chunk.weight < LEAST_CHUNK_WEIGHT {
-                match pieces.next() {
-                    Some(Ok(piece)) => {
+            // A piece that would make the chunk too large starts the next one.
+            let fits = |piece: &Result<(_, Piece)>, so_far: u64| {
+                so_far == 0
+                    || (so_far < least_weight
+                        && !piece.as_ref().is_ok_and(|(_, piece)| so_far + piece.weight > MOST_PIECE_ROWS as u64))
+            };
+            while let Some(piece) = pieces.next_if(|piece| fits(piece, chunk.weight)) {
+                match piece {
+                    Ok(piece) => {
                         chunk.weight += piece.1.weight;
                         chunk.pieces.push(piece);
                     }
-                    Some(Err(error)) => return Some(Err(error)),
-                    None => break,
+                    Err(error) => return Some(Err(error)),
                 }
             }
             (!chunk.pieces.is_empty()).then_some(Ok(chunk))

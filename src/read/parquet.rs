@@ -222,6 +222,14 @@ impl OpenFile<'_> {
             let (whole, view) = match role {
                 Some(Role::OnlyKey | Role::Key) if is_text(&plain) => (DataType::Utf8, DataType::Utf8View),
                 Some(Role::OnlyKey | Role::Key) if is_binary(&plain) => (DataType::Binary, DataType::BinaryView),
+                // Half the width converts to floats much faster.
+                Some(Role::Value) if !self.picks.iter().any(|pick| pick.0 == place && pick.1 != Role::Value) => {
+                    return if let DataType::Decimal128(digits @ ..=18, scale) = plain {
+                        DataType::Decimal64(digits, scale)
+                    } else {
+                        plain
+                    };
+                }
                 _ => return plain,
             };
             if coded { DataType::Dictionary(Box::new(DataType::Int32), Box::new(whole)) } else { view }

@@ -4,6 +4,7 @@
 //! share in input order, so there are no locks, no final merge, and nothing depends on timing.
 
 mod blocks;
+mod direct;
 mod groups;
 mod lookup;
 mod moments;
@@ -11,6 +12,8 @@ mod parcel;
 mod shuffle;
 mod table;
 mod values;
+
+use std::sync::Mutex;
 
 pub use self::blocks::{BLOCK_GROUPS, Block};
 pub use self::groups::{Folder, Groups};
@@ -26,35 +29,53 @@ use crate::key::KeySchema;
 use crate::parallel;
 use crate::read::{Batch, Chunk, Scan};
 
-/// Rows that each thread shuffles before they are folded. Larger waves visit each table less often.
-const WAVE_WEIGHT: u64 = 1 << 20;
+/// What each thread shuffles before a wave is folded. Larger waves visit each table less often.
+const WAVE_BYTES: usize = 14 << 20;
 
-/// Prepares chunks in parallel and hands them to `absorb` a wave at a time, in input order.
-pub fn in_waves<T: Send + Sync>(
+/// Reads a scan, letting `add` put each chunk into `N` shuffles. Their parcels go to `absorb`,
+/// with the shuffle's number, a wave at a time and in input order.
+pub fn shuffle_scan<const N: usize>(
     scan: &Scan,
+    keys: &KeySchema,
     engine: &Engine,
-    prepare: impl Fn(Chunk) -> Result<T> + Sync,
-    mut absorb: impl FnMut(Vec<T>) -> Result<()> + Send,
-) -> Result<()> {
-    let (mut chunks, mut ready) = (scan.chunks(engine), Vec::new());
-    // Absorbing one wave fills the gaps while the next is read, but holds two in memory.
-    let overlap = engine.threads() > 4 && engine.spare_bytes > 1 << 30;
+    add: impl Fn(Chunk, &mut [Shuffle; N]) -> Result<RowCounts> + Sync,
+    mut absorb: impl FnMut(usize, &[Parcels]) -> Result<()> + Send,
+) -> Result<RowCounts> {
+    let (mut chunks, mut counts, mut ready) = (scan.chunks(engine), RowCounts::default(), Vec::new());
+    let mut absorb = |mut wave: Vec<Vec<Parcels>>| {
+        (0..N).try_for_each(|number| {
+            absorb(number, &wave.iter_mut().map(|parcels| parcels.remove(0)).collect::<Vec<_>>())
+        })
+    };
+    // On many cores, absorbing one wave fills the gaps while the next is read. It holds two in memory.
+    let (threads, overlap) = (engine.threads(), engine.threads() > 4 && engine.spare_bytes > 1 << 30);
     loop {
-        let (mut weight, mut count) = (0, 0);
+        // The bytes and the number of this wave's finished chunks foretell the size of the others.
+        let (finished, mut started) = (Mutex::new((0, 0)), 0);
         let wave = std::iter::from_fn(|| {
-            let full = weight >= WAVE_WEIGHT * engine.threads() as u64 * 7 / 8 && count % engine.threads() == 0;
-            let chunk = if full { None } else { chunks.next() }?;
-            (weight, count) = (weight + chunk.as_ref().map_or(0, |chunk| chunk.weight), count + 1);
-            Some(chunk)
+            let (bytes, done) = *finished.lock().expect("adding does not panic");
+            let is_full = done > 0 && bytes / done * started >= WAVE_BYTES * threads && started % threads == 0;
+            started += usize::from(!is_full);
+            if is_full { None } else { chunks.next() }
         });
+        let prepare = |chunk: Chunk| {
+            let mut shuffles = [(); N].map(|()| Shuffle::new(keys, chunk.weight));
+            let counts = add(chunk, &mut shuffles)?;
+            let parcels: Vec<Parcels> = shuffles.into_iter().map(Shuffle::finish).collect::<Result<_>>()?;
+            let (bytes, mut finished) =
+                (parcels.iter().map(Parcels::bytes).sum::<usize>(), finished.lock().expect("adding does not panic"));
+            *finished = (finished.0 + bytes, finished.1 + 1);
+            Ok((parcels, counts))
+        };
         let earlier = std::mem::take(&mut ready);
-        let (read, absorbed) = rayon::join(
-            || parallel::each(wave, &prepare),
-            || if earlier.is_empty() { Ok(()) } else { absorb(earlier) },
-        );
-        ready = absorbed.and(read)?;
+        let (read, absorbed) =
+            rayon::join(|| parallel::each(wave, prepare), || if earlier.is_empty() { Ok(()) } else { absorb(earlier) });
+        for (parcels, read) in absorbed.and(read)? {
+            counts += read;
+            ready.push(parcels);
+        }
         if ready.is_empty() {
-            return Ok(());
+            return Ok(counts);
         } else if !overlap {
             absorb(std::mem::take(&mut ready))?;
         }
@@ -79,18 +100,12 @@ impl<'a> Reduction<'a> {
         scan: &Scan,
         add: impl Fn(Batch, &mut Shuffle, &mut RowCounts) -> Result<()> + Sync,
     ) -> Result<RowCounts> {
-        let mut total = RowCounts::default();
-        let prepare = |chunk: Chunk| {
-            let (mut shuffle, mut counts) = (Shuffle::new(&self.keys, chunk.weight), RowCounts::default());
-            chunk.read(|batch| add(batch, &mut shuffle, &mut counts))?;
-            Ok((shuffle.finish()?, counts))
+        let read = |chunk: Chunk, [shuffle]: &mut [Shuffle; 1]| {
+            let mut counts = RowCounts::default();
+            chunk.read(|batch| add(batch, shuffle, &mut counts)).map(|()| counts)
         };
         self.engine.begin("reading", scan.weight());
-        in_waves(scan, self.engine, prepare, |wave| {
-            wave.iter().for_each(|(_, counts)| total += *counts);
-            self.folder.fold(&wave.into_iter().map(|(parcels, _)| parcels).collect::<Vec<_>>())
-        })?;
-        Ok(total)
+        shuffle_scan(scan, &self.keys, self.engine, read, |_, wave| self.folder.fold(wave))
     }
 
     pub fn fold(&mut self, wave: &[Parcels]) -> Result<()> {

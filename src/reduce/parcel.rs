@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::table::prefetch;
+use super::table::{Table, prefetch};
 use crate::key::{Lane, hash, unrolled};
 
 /// Enough to keep many cores busy and a partition of a million groups in one core's cache,
@@ -40,7 +40,12 @@ impl Parcel {
         }
         // The processor cannot follow this many streams by itself.
         prefetch(self.latest.as_ptr().wrapping_add(self.latest.len() + 16));
-        self.latest.extend(key.iter().chain(payload).copied());
+        if key.len() <= 3 {
+            self.latest.extend(key.iter().chain(payload).copied());
+        } else {
+            self.latest.extend_from_slice(key);
+            self.latest.extend_from_slice(payload);
+        }
     }
 
     #[cold]
@@ -83,6 +88,22 @@ impl Parcels {
                 }
             },
         );
+    }
+
+    pub fn scatter_table<P: Pod>(&mut self, table: &Table<P>) {
+        let parcels = self.of_shape(Shape { width: table.width, extra: Table::<P>::PAYLOAD });
+        for record in table.pages.iter().flat_map(|page| page.chunks_exact(table.width + Table::<P>::PAYLOAD)) {
+            parcels[partition_of(hash(&record[..table.width]))].push(record, &[]);
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        let buffers = self
+            .shapes
+            .iter()
+            .flat_map(|(_, parcels)| parcels)
+            .flat_map(|parcel| parcel.full.iter().chain([&parcel.latest]));
+        buffers.map(|buffer| 8 * buffer.capacity()).sum()
     }
 
     /// Frees the partitions that are not wanted.

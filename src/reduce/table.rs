@@ -13,8 +13,9 @@ use crate::key::{hash, unrolled};
 const LOOKAHEAD: usize = 16;
 /// With half the slots free, over 99% of keys are within this many slots of their own.
 const WINDOW: usize = 8;
-/// Up to this many records stay in cache by themselves.
-const CACHED_RECORDS: usize = 2048;
+/// A table of up to this many records fits in a core's cache. There, probes cost more than misses,
+/// so it keeps three slots in four free, and is not prefetched.
+pub const CACHED_RECORDS: usize = 16_384;
 
 #[derive(Clone)]
 pub struct Table<P> {
@@ -116,7 +117,7 @@ impl<P: Pod> Table<P> {
         self.pages[page].extend_from_slice(bytemuck::cast_slice(&[P::zeroed()]));
         self.len += 1;
         self.slots[slot] = hash & !((self.slots.len() - 1) as u32) | self.len as u32;
-        if self.len * 2 > self.slots.len() {
+        if self.len * if self.len <= CACHED_RECORDS { 4 } else { 2 } > self.slots.len() {
             self.grow();
         }
         (page, offset)
@@ -124,7 +125,7 @@ impl<P: Pod> Table<P> {
 
     #[cold]
     fn grow(&mut self) {
-        let size = self.slots.len() * if self.slots.len() < CACHED_RECORDS * 2 { 4 } else { 2 };
+        let size = self.slots.len() * if self.slots.len() < CACHED_RECORDS { 4 } else { 2 };
         let mask = u32::try_from(size - 1).expect("a partition holds fewer than 2³¹ groups");
         let (mut slots, mut number) = (vec![0; size], 0);
         unrolled(
@@ -179,6 +180,24 @@ impl<P: Pod> Table<P> {
     /// record's number, those words and the key's payload.
     #[inline(always)]
     pub fn update(&mut self, records: &[u64], extra: usize, mut update: impl FnMut(usize, &[u64], &mut P)) {
+        if self.len > CACHED_RECORDS {
+            return self.update_far(records, extra, update);
+        }
+        unrolled(
+            self.width,
+            #[inline(always)]
+            |width| {
+                for (number, record) in records.chunks_exact(width + extra).enumerate() {
+                    prefetch(record.as_ptr().wrapping_add(8 * LOOKAHEAD * (width + extra)));
+                    let (key, rest) = record.split_at(width);
+                    update(number, rest, self.entry(key, hash(key) as u32));
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn update_far(&mut self, records: &[u64], extra: usize, mut update: impl FnMut(usize, &[u64], &mut P)) {
         let (mut hashes, mut guesses) = ([0; 2 * LOOKAHEAD], [0; LOOKAHEAD]);
         unrolled(
             self.width,

@@ -158,7 +158,11 @@ enum Column {
 
 impl Column {
     fn new(role: Role) -> Self {
-        if role == Role::Value { Self::Numbers(Float64Builder::new()) } else { Self::Text(StringViewBuilder::new()) }
+        if role == Role::Value {
+            Self::Numbers(Float64Builder::with_capacity(BATCH_ROWS))
+        } else {
+            Self::Text(StringViewBuilder::with_capacity(BATCH_ROWS))
+        }
     }
 
     fn push(&mut self, cell: &[u8], dialect: &Dialect) -> Result<(), &'static str> {
@@ -173,9 +177,10 @@ impl Column {
     }
 
     fn finish(&mut self) -> ArrayRef {
-        match self {
-            Self::Text(texts) => Arc::new(texts.finish()),
-            Self::Numbers(numbers) => Arc::new(numbers.finish()),
+        let role = if let Self::Numbers(_) = self { Role::Value } else { Role::Key };
+        match std::mem::replace(self, Self::new(role)) {
+            Self::Text(mut texts) => Arc::new(texts.finish()),
+            Self::Numbers(mut numbers) => Arc::new(numbers.finish()),
         }
     }
 }
