@@ -94,7 +94,8 @@ impl Engine {
             monitor: resources.monitor.clone(),
             notes: Arc::default(),
             backend: resources.backend,
-            spare_bytes: memory.saturating_sub(threads * THREAD_BYTES),
+            // The allocator leaves gaps between the tables.
+            spare_bytes: memory.saturating_sub(threads * THREAD_BYTES) / 5 * 4,
         })
     }
 

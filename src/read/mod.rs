@@ -258,6 +258,16 @@ impl Scan {
         self.parts.iter().map(Part::weight).sum()
     }
 
+    /// The number of rows: exact for Parquet and Arrow, and judged from the first lines for text.
+    pub fn estimated_rows(&self) -> u64 {
+        let rows = |part: &Part| match &part.body {
+            Body::Parquet(file) => file.rows(),
+            Body::Csv(file) => file.estimated_rows,
+            Body::Arrow(data) => data.weight().unwrap_or(0),
+        };
+        self.parts.iter().map(rows).sum()
+    }
+
     /// The rows, in their input order.
     pub fn chunks<'a>(&'a self, engine: &'a Engine) -> impl Iterator<Item = Result<Chunk<'a>>> + Send {
         let pieces =

@@ -83,8 +83,12 @@ impl ParquetFile {
         (f64::from(bytes) / BYTES_PER_WEIGHT as f64).max(1.0)
     }
 
+    pub fn rows(&self) -> u64 {
+        self.rows.iter().sum::<usize>() as u64
+    }
+
     pub fn weight(&self, picks: &[Pick]) -> u64 {
-        (self.rows.iter().sum::<usize>() as f64 * self.row_weight(picks)) as u64
+        (self.rows() as f64 * self.row_weight(picks)) as u64
     }
 
     pub fn pieces<'a>(&'a self, picks: &'a [Pick], threads: usize) -> Pieces<'a> {

@@ -38,6 +38,8 @@ pub struct CsvFile {
     stream: Mutex<Option<Stream>>,
     dialect: Dialect,
     weight: Option<u64>,
+    /// Too low if the file is compressed.
+    pub estimated_rows: u64,
 }
 
 impl CsvFile {
@@ -73,8 +75,10 @@ impl CsvFile {
             [] if whole => Some(0),
             _ => size.filter(|_| !packed).map(|size| size.div_ceil(BYTES_PER_WEIGHT)),
         };
+        let estimated_rows =
+            size.unwrap_or(0) * memchr::memchr_iter(dialect.newline, &head).count() as u64 / head.len() as u64;
         let stream = Mutex::new(stored.is_none().then(|| Box::new(Cursor::new(head).chain(stream)) as Stream));
-        Ok(Some((fields, Self { stored, stream, dialect, weight })))
+        Ok(Some((fields, Self { stored, stream, dialect, weight, estimated_rows })))
     }
 
     pub fn weight(&self) -> Option<u64> {
