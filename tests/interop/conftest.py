@@ -1,13 +1,12 @@
 import itertools
 import json
-import os
 
 import pyarrow.parquet as pq
 import pytest
 
 pytest.register_assert_rewrite("driver", "oracle", "reference_prior")
 
-from driver import SAMPLE, Result, run  # noqa: E402
+from driver import SAMPLE, Result, has_gpu, lacking, run  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -17,8 +16,8 @@ def flights():
 
 @pytest.fixture(scope="session", params=["cpu", "gpu"])
 def backend(request):
-    if request.param == "gpu" and not any(line.startswith("gpu") for line in run("devices").stdout.splitlines()):
-        (pytest.fail if os.environ.get("GROUPBAYES_REQUIRE_GPU") == "1" else pytest.skip)("no GPU adapter with f64")
+    if request.param == "gpu" and not has_gpu():
+        lacking("GPU adapter with f64", "GROUPBAYES_REQUIRE_GPU")
     return request.param
 
 
@@ -35,3 +34,14 @@ def fit(tmp_path_factory):
         return Result(out, json.loads(summary.read_text()))
 
     return fit
+
+
+@pytest.fixture
+def check(tmp_path):
+    """Runs `groupbayes check`, and returns its summary."""
+
+    def check(*arguments, by=("group",), value="value"):
+        run("check", *arguments, "--by", ",".join(by), "--value", value, "--summary", tmp_path / "check.json")
+        return json.loads((tmp_path / "check.json").read_text())
+
+    return check

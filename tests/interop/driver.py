@@ -15,6 +15,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("GROUPBAYES_BIN", ROOT / "target/release/groupbayes")).resolve()
 SAMPLE = ROOT / "data/flights.parquet"
+PUBLIC_DATA = ROOT.parent / "shared/data"
 MODELS = ["normal-gamma", "known-variance", "known-mean"]
 UNIT_PRIOR = ["--prior", "mu=0,kappa=1,alpha=1,beta=1"]
 
@@ -42,16 +43,36 @@ class Result:
         return json.loads(pq.read_metadata(self.path).metadata[b"groupbayes"])
 
 
+def keys_of(table, by):
+    return zip(*(table[name].to_pylist() for name in by), strict=True)
+
+
+def has_gpu():
+    return any(line.startswith("gpu") for line in run("devices").stdout.splitlines())
+
+
+def lacking(what, variable):
+    """Skips the test, or fails it where the environment promises what it needs."""
+    (pytest.fail if os.environ.get(variable) == "1" else pytest.skip)(f"no {what}")
+
+
+def with_binary_on_path():
+    """An environment for scripts that call `groupbayes` by name."""
+    return os.environ | {"PATH": f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def write_rows(path, groups, values, **options):
+    pq.write_table(pa.table({"group": groups, "value": values}), path, **options)
+    return path
+
+
 def assert_summarises(result, rows, by=("group",), value="value"):
     """The result has one row for each key of the input, with the count, mean and sd of its values."""
 
-    def keys(table):
-        return zip(*(table[name].to_pylist() for name in by), strict=True)
-
     groups = defaultdict(list)
-    for key, cell in zip(keys(rows), rows[value].to_pylist(), strict=True):
+    for key, cell in zip(keys_of(rows, by), rows[value].to_pylist(), strict=True):
         groups[key] += [] if cell is None else [float(cell)]
-    found = dict(zip(keys(result), result.select(["n", "sample_mean", "sample_sd"]).to_pylist(), strict=True))
+    found = dict(zip(keys_of(result, by), result.select(["n", "sample_mean", "sample_sd"]).to_pylist(), strict=True))
     assert len(result) == len(groups)
     assert found.keys() == groups.keys()
     for key, values in groups.items():

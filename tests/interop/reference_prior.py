@@ -7,16 +7,46 @@ import pytest
 from scipy import optimize, special
 
 WILD_FACTOR = 1e4
+CLUSTER_FACTOR = 8
+CLUSTER_GAP = 4
+CLUSTER_SIZE = 3
+FLOOR_SHARE = 0.02
+FLOOR_GROUPS = 10
+FLOOR_WEIGHT = 2
 CONFLICT_LEVEL = 0.995
 CONFLICT_SHARE = 0.05
 
 
-def wild(squares):
-    """Flag entries that dwarf nearly all of the others."""
+def limits(squares):
+    """Past the first limit an entry is always wild; past the second, when it is one of a cluster."""
     positive = squares[squares > 0]
     if len(positive) < 3:
-        return np.zeros(len(squares), bool)
-    return squares > WILD_FACTOR * np.quantile(positive, 0.9, method="lower")
+        return np.inf, np.inf
+    middle, high = np.quantile(positive, [0.5, 0.9], method="lower")
+    return WILD_FACTOR * high, min(WILD_FACTOR, CLUSTER_FACTOR * (high / middle)) * high
+
+
+def wild(spread, distance):
+    """Flag groups that dwarf nearly all of the others, or that form a cluster far beyond them."""
+    (spread_limit, spread_fence), (distance_limit, distance_fence) = limits(spread), limits(distance)
+    extreme = (spread > spread_limit) | (distance > distance_limit)
+    beyond = (spread > spread_fence) | (distance > distance_fence)
+    near = (spread > spread_fence / CLUSTER_GAP) | (distance > distance_fence / CLUSTER_GAP)
+    # A natural tail thins out, so it has more groups just inside the fences than beyond them.
+    clustered = np.sum(beyond & ~extreme) >= np.sum(near & ~beyond) + CLUSTER_SIZE
+    return beyond if clustered else extreme
+
+
+def mostly_one_value(n, mean, m2):
+    """Whether most rows seem to sit at the lowest or the highest value, as zeros do."""
+    varied = m2 > 0
+    for edge in (mean.min(), mean.max()):
+        stuck = np.sum((n > 1) & ~varied & (mean == edge))
+        # This holds for any group with at least half of its rows at the edge.
+        near = np.sum(varied & (n * (mean - edge) ** 2 <= 1.001 * m2))
+        if stuck >= max(FLOOR_GROUPS, FLOOR_SHARE * np.sum(n > 1)) and 2 * near > varied.sum():
+            return True
+    return False
 
 
 def centre(kappa, n, mean):
@@ -67,12 +97,16 @@ def learn_prior(n, mean, m2):
     m2 = np.where(m2 > n * (4 * np.finfo(float).eps * mean) ** 2, m2, 0)
     origin = np.median(mean[seen])
     pooled = np.ones(len(n), bool)
-    pooled[seen] = ~(wild(m2[seen] / n[seen]) | wild((mean[seen] - origin) ** 2))
+    pooled[seen] = ~wild(m2[seen] / n[seen], (mean[seen] - origin) ** 2)
     n, mean, m2 = n[seen & pooled], mean[seen & pooled] - origin, m2[seen & pooled]
     kappa, variance = pooled_fit(n, mean, m2)
     for _ in range(2):
         kappa = min(kappa, tolerated_kappa(centre(kappa, n, mean), n, mean, m2))
     alpha, beta = precision_prior(variance, n, m2)
+    if mostly_one_value(n, mean, m2):
+        # A group's own spread then mostly tells how lucky it was, so the shared variance outweighs it.
+        alpha = max(alpha, FLOOR_WEIGHT * n.mean())
+        beta = alpha * variance
     prior = {"mu": origin + centre(kappa, n, mean), "kappa": kappa, "alpha": alpha, "beta": beta}
     return {name: float(value) for name, value in prior.items()}, pooled
 
@@ -87,10 +121,11 @@ def group_statistics(rows, by, value):
     return groups.select(by), n.astype(float), mean, variance * n
 
 
-def assert_learns_the_same_prior(fit, source, by, value):
+def assert_learns_the_same_prior(fit, source, by, value, learn=learn_prior):
     _, *statistics = group_statistics(pq.read_table(source), by, value)
-    expected, pooled = learn_prior(*statistics)
+    expected, pooled = learn(*statistics)
     result = fit(source, "--sort", by=by, value=value)
     # Both sides search a flat optimum numerically, so the parameters agree far less closely than the objectives.
     assert result.footer["prior"] == pytest.approx(expected, rel=1e-3, abs=0)
     assert result.table["pooled"].to_pylist() == pooled.tolist()
+    return result

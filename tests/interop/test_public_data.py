@@ -2,14 +2,15 @@
 
 import csv
 import math
+import runpy
 
 import pytest
 
-from driver import MODELS, ROOT, UNIT_PRIOR
+from driver import MODELS, UNIT_PRIOR
+from driver import PUBLIC_DATA as DATA
 from oracle import assert_fit_is_exact
-from reference_prior import assert_learns_the_same_prior
+from reference_prior import assert_learns_the_same_prior, learn_prior
 
-DATA = ROOT.parent / "shared/data"
 if not DATA.is_dir():
     pytest.skip("../shared/data is absent", allow_module_level=True)
 
@@ -60,7 +61,10 @@ def test_maximum_evidence_is_the_random_intercept_fit(fit, table, by, value, dev
     ],
 )
 def test_the_learned_prior_is_the_reference_prior(fit, table, by, value):
-    assert_learns_the_same_prior(fit, DATA / f"{table}.parquet", by.split(","), value)
+    # The method without the rules for clusters and for mostly one value: they must cost these tables nothing.
+    plain = runpy.run_path(DATA.parent / "tools/learn_prior.py")["learn_prior"]
+    for learn in (learn_prior, plain):
+        assert_learns_the_same_prior(fit, DATA / f"{table}.parquet", by.split(","), value, learn)
 
 
 @pytest.mark.parametrize(

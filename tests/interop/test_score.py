@@ -6,25 +6,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
 
 from driver import MODELS, run
-from reference_prior import group_statistics
-
-
-def predictive(model, prior, n, mean, m2):
-    if model == "known-variance":
-        variance = 1 / (n / prior["sd"] ** 2 + 1 / prior["tau"] ** 2)
-        centre = variance * (n * mean / prior["sd"] ** 2 + prior["mu"] / prior["tau"] ** 2)
-        return centre, np.sqrt(prior["sd"] ** 2 + variance), stats.norm()
-    alpha = prior["alpha"] + n / 2
-    if model == "known-mean":
-        beta = prior["beta"] + (m2 + n * (mean - prior["mean"]) ** 2) / 2
-        return prior["mean"], np.sqrt(beta / alpha), stats.t(2 * alpha)
-    kappa = prior["kappa"] + n
-    beta = prior["beta"] + m2 / 2 + prior["kappa"] * n * (mean - prior["mu"]) ** 2 / (2 * kappa)
-    centre = (prior["kappa"] * prior["mu"] + n * mean) / kappa
-    return centre, np.sqrt(beta * (kappa + 1) / (alpha * kappa)), stats.t(2 * alpha)
+from reference_predictive import history_of, predictive
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -39,11 +23,8 @@ def test_scores_match_scipy(fit, flights, tmp_path, model, backend):
     scores = pq.read_table(out)
     assert scores.select(new.column_names).cast(new.schema).equals(new)
 
-    # An aircraft that is new in the second half points past the last group, at a group without rows.
-    keys, *statistics = group_statistics(past, ["tailnum"], "arr_delay")
-    position = pc.index_in(new["tailnum"], keys["tailnum"])
-    assert position.null_count > 0
-    n, mean, m2 = (np.append(column, 0)[position.fill_null(len(keys)).to_numpy()] for column in statistics)
+    n, mean, m2, _ = history_of(new, past, ["tailnum"], "arr_delay")
+    assert (n == 0).any()
     centre, scale, standard = predictive(model, result.footer["prior"], n, mean, m2)
     t = (new["arr_delay"].to_numpy() - centre) / scale
 

@@ -1,0 +1,48 @@
+"""Peak resident memory, which grows with groups up to the limit, and never with rows."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from driver import BINARY, ROOT, write_rows
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the bounds are for Linux's count of resident memory")
+MB = 10**6
+
+
+def peak_bytes(source, out, groups, rows, *flags):
+    command = [sys.executable, ROOT / "benches/measure.py", BINARY, "fit", source, "--threads", "2", "-o", out, *flags]
+    peak = int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[1])
+    n = pq.read_table(out, columns=["n"])["n"].to_numpy()
+    out.unlink()
+    assert np.array_equal(n, np.full(groups, rows // groups))
+    return peak
+
+
+def scattered(path, groups, rows, **options):
+    rng = np.random.default_rng(1)
+    keys = rng.integers(2**62, size=groups)[rng.permutation(rows) % groups]
+    return write_rows(path, keys, rng.normal(keys % 7), **options)
+
+
+@pytest.fixture(scope="module")
+def tiny_groups(tmp_path_factory):
+    path = scattered(tmp_path_factory.mktemp("memory") / "rows.parquet", 2_000_000, 6_000_000)
+    yield path
+    path.unlink()
+
+
+@pytest.mark.parametrize("flags", [[], ["--sort"]], ids=["unsorted", "sorted"])
+def test_the_memory_limit_holds(tiny_groups, tmp_path, flags):
+    peak = peak_bytes(tiny_groups, tmp_path / "fit.parquet", 2_000_000, 6_000_000, "--memory-limit", "200MB", *flags)
+    assert peak <= 1.15 * 200 * MB
+
+
+def test_a_giant_row_group_is_not_held_whole(tmp_path):
+    path = scattered(tmp_path / "rows.parquet", 1000, 10_000_000, row_group_size=10_000_000)
+    assert pq.read_metadata(path).num_row_groups == 1
+    assert peak_bytes(path, tmp_path / "fit.parquet", 1000, 10_000_000) < 200 * MB
+    path.unlink()
