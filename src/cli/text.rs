@@ -105,7 +105,7 @@ pub fn fit_lines(summary: &FitSummary) -> Vec<String> {
         .map(|groups| format!(", {} of them unpooled", count(groups)));
     let mut lines =
         vec![rows_line(&summary.counts), format!("groups   {}{}", count(summary.groups), unpooled.unwrap_or_default())];
-    lines.extend(summary.files_added.map(|files| format!("state    {} new files counted", count(files))));
+    lines.extend(summary.files_added.map(|files| format!("state    new files counted: {}", count(files))));
     lines.extend(prior_line(&summary.footer));
     lines.extend(
         summary

@@ -78,8 +78,11 @@ impl Plan {
             let too_small;
             (priors.segments, too_small) = learn_segments(groups, prior_by, &recipe, engine)?;
             let all = priors.segments.len() + too_small;
-            engine
-                .note(format!("{too_small} of {all} segments were too small to learn from, and use the overall prior"));
+            if too_small > 0 {
+                engine.note(format!(
+                    "{too_small} of {all} segments were too small to learn from, and use the overall prior"
+                ));
+            }
         }
         Ok((Some(priors), None))
     }

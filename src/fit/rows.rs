@@ -22,7 +22,7 @@ pub struct History {
     old: Option<State>,
     /// With this run's files entered.
     pub header: Header,
-    /// If this run adds nothing, the files that the one before added, so that a retry calibrates alike.
+    /// If this run adds nothing, those of its files that were added last, so that a retry calibrates alike.
     pub latest: Option<Scan>,
 }
 

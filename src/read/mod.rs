@@ -9,19 +9,21 @@ mod discover;
 mod input;
 mod pages;
 mod parquet;
+mod part;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullArray, StringViewArray};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use arrow::array::ArrayRef;
+use arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use rayon::prelude::*;
 
-pub use self::columns::{convert, find_column, is_text, numbers, widen};
+pub use self::columns::{convert, is_text, numbers, widen};
 pub use self::csv::{Decimal, starts_like_formula};
 pub use self::discover::partition_values;
-use self::input::{ArrowData, Content};
 pub use self::input::{Input, Source};
 pub use self::parquet::{WRITER, footer, footer_text};
+pub use self::part::Part;
+use self::part::unify;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::storage::Object;
@@ -78,123 +80,6 @@ type Pieces<'a> = Box<dyn Iterator<Item = Result<Piece<'a>>> + Send + 'a>;
 struct Piece<'a> {
     weight: u64,
     read: Box<dyn FnOnce(Emit) -> Result<()> + Send + 'a>,
-}
-
-enum Body {
-    Parquet(parquet::ParquetFile),
-    Csv(csv::CsvFile),
-    Arrow(ArrowData),
-}
-
-/// Where one of the scan's columns comes from.
-enum Origin {
-    Picked(usize),
-    Partition(Option<String>),
-    Absent,
-}
-
-/// An input whose header has been read.
-pub struct Part {
-    pub name: String,
-    pub object: Option<Object>,
-    body: Body,
-    /// The wanted columns as this file has them: keys, values, then the rest.
-    columns: Vec<(FieldRef, Origin)>,
-    /// Their positions in the file.
-    places: Vec<usize>,
-    picks: Vec<Pick>,
-}
-
-impl Part {
-    /// Reads the header. Files of our own that were merely found in a folder give `None`.
-    fn open(source: Source, request: &Request) -> Result<Option<Self>> {
-        let Source { name, object, content, found } = source;
-        let partition = object.as_ref().map(|_| partition_values(&name)).unwrap_or_default();
-        let opened = match content {
-            Content::Arrow(data) => Some((data.fields(), Body::Arrow(data))),
-            Content::Parquet(file) => {
-                parquet::ParquetFile::open(file, found)?.map(|(fields, file)| (fields, Body::Parquet(file)))
-            }
-            Content::Csv(text) => {
-                let file = csv::CsvFile::open(&name, text, request, &partition, found)?;
-                file.map(|(fields, file)| (fields, Body::Csv(file)))
-            }
-        };
-        let Some((stored, body)) = opened else { return Ok(None) };
-        let from_path = partition
-            .into_iter()
-            .filter(|(name, _)| stored.iter().all(|field| !field.name().eq_ignore_ascii_case(name)));
-        let (path_names, path_values): (Vec<String>, Vec<_>) = from_path.unzip();
-        let from_path = path_names.into_iter().map(|name| Arc::new(Field::new(name, DataType::Utf8, true)));
-        let fields: Fields = stored.iter().cloned().chain(from_path).collect();
-
-        let mut places: Vec<usize> =
-            request.names().map(|wanted| find_column(&name, &fields, wanted)).collect::<Result<_>>()?;
-        let mut names: Vec<&String> = request.names().collect();
-        for (place, field) in fields.iter().enumerate().filter(|_| request.rest) {
-            if !places.contains(&place) {
-                places.push(find_column(&name, &fields, field.name())?);
-                names.push(field.name());
-            }
-        }
-        let (mut columns, mut picks) = (Vec::new(), Vec::new());
-        for (position, (&place, column)) in places.iter().zip(names).enumerate() {
-            let role = match position.checked_sub(request.keys.len()) {
-                Some(value) if value < request.values.len() => Role::Value,
-                _ if request.rest => Role::Kept,
-                _ if request.keys.len() == 1 => Role::OnlyKey,
-                _ => Role::Key,
-            };
-            let mut field = columns::plain(&fields[place]).with_name(column);
-            let origin = match place.checked_sub(stored.len()) {
-                Some(index) => Origin::Partition(path_values[index].clone()),
-                None => Origin::Picked(picks.len()),
-            };
-            if let Origin::Picked(_) = origin {
-                picks.push((place, role));
-                if role == Role::Value && matches!(body, Body::Csv(_)) {
-                    field.set_data_type(DataType::Float64);
-                }
-            }
-            columns.push((Arc::new(field), origin));
-        }
-        Ok(Some(Self { name, object, body, columns, places, picks }))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.weight() == Some(0)
-    }
-
-    fn weight(&self) -> Option<u64> {
-        match &self.body {
-            Body::Parquet(file) => Some(file.weight(&self.picks)),
-            Body::Csv(file) => file.weight(),
-            Body::Arrow(data) => data.weight(),
-        }
-    }
-
-    fn pieces(&self, threads: usize) -> Pieces<'_> {
-        match &self.body {
-            Body::Parquet(file) => file.pieces(&self.picks, threads),
-            Body::Csv(file) => file.pieces(&self.name, &self.picks),
-            Body::Arrow(data) => data.pieces(&self.picks),
-        }
-    }
-
-    fn complete(&self, picked: &[ArrayRef]) -> Vec<ArrayRef> {
-        let rows = picked[0].len();
-        let column = |(_, origin): &(FieldRef, Origin)| -> ArrayRef {
-            match origin {
-                Origin::Picked(index) => picked[*index].clone(),
-                Origin::Partition(Some(text)) => {
-                    let (view, buffers, _) = StringViewArray::from(vec![text.as_str()]).into_parts();
-                    Arc::new(StringViewArray::new(vec![view[0]; rows].into(), buffers, None))
-                }
-                Origin::Partition(None) | Origin::Absent => Arc::new(NullArray::new(rows)),
-            }
-        };
-        self.columns.iter().map(column).collect()
-    }
 }
 
 /// Inputs whose columns have been matched by name.
@@ -260,12 +145,7 @@ impl Scan {
 
     /// The number of rows: exact for Parquet and Arrow, and judged from the first lines for text.
     pub fn estimated_rows(&self) -> u64 {
-        let rows = |part: &Part| match &part.body {
-            Body::Parquet(file) => file.rows(),
-            Body::Csv(file) => file.estimated_rows,
-            Body::Arrow(data) => data.weight().unwrap_or(0),
-        };
-        self.parts.iter().map(rows).sum()
+        self.parts.iter().map(Part::estimated_rows).sum()
     }
 
     /// The rows, in their input order.
@@ -304,34 +184,6 @@ pub fn common_keys<'a>(scans: impl IntoIterator<Item = &'a Scan>) -> Result<Vec<
         let wider = known.iter().zip(scan.key_fields()).map(|(known, new)| widen(known, new));
         wider.collect::<Result<_, _>>().map_err(|cause| Error::data(&scan.parts[0].name, cause))
     })
-}
-
-/// Gives every part the same columns, and returns their common types.
-fn unify(parts: &mut [Part], request: &Request) -> Result<Vec<FieldRef>> {
-    let (mut fields, named): (Vec<FieldRef>, _) = (Vec::new(), request.names().count());
-    for part in parts.iter() {
-        for (position, (field, _)) in part.columns.iter().enumerate() {
-            let is_value = (request.keys.len()..named).contains(&position);
-            columns::check_type(&part.name, field, position < request.keys.len(), is_value)?;
-            let same_name = || fields.iter().skip(named).position(|known| known.name() == field.name());
-            let place = if position < named { Some(position) } else { same_name().map(|place| place + named) };
-            match place.and_then(|place| fields.get_mut(place)) {
-                None => fields.push(field.clone()),
-                Some(known) => match widen(known, field) {
-                    Err(_) if is_value => *known = Arc::new(Field::new(field.name(), DataType::Float64, true)),
-                    wider => *known = wider.map_err(|cause| Error::data(&part.name, cause))?,
-                },
-            }
-        }
-    }
-    for part in parts {
-        let mut rest = part.columns.split_off(named);
-        for field in &fields[named..] {
-            let own = rest.iter().position(|(own, _)| own.name() == field.name());
-            part.columns.push(own.map_or((field.clone(), Origin::Absent), |place| rest.remove(place)));
-        }
-    }
-    Ok(fields)
 }
 
 /// One thread's share of the rows.

@@ -12,49 +12,19 @@ use super::parcel::Parcels;
 use crate::error::Result;
 use crate::key::{Encoder, Lane};
 
-/// A wider range of integers would not stay in cache.
-const MOST_SPAN: usize = 1 << 17;
-/// Each place of the array must be able to expect this many rows.
-const LEAST_ROWS_PER_PLACE: usize = 3;
+/// More integers than this, or a wider range of them, would not stay in cache.
+const MOST_KEYS: usize = 1 << 17;
+const MOST_SPAN: u64 = 1 << 20;
+/// Each key must be able to expect this many of the chunk's rows.
+const LEAST_ROWS_PER_KEY: usize = 3;
 
-#[derive(Default)]
-struct Places {
-    moments: Vec<Moments>,
-    /// Marks the places of rows without a usable value, which leave no trace in the moments.
-    marked: Vec<bool>,
-}
-
-impl Places {
-    fn new(size: usize) -> Self {
-        Self { moments: vec![Moments::default(); size], marked: vec![false; size] }
-    }
-
-    #[inline(always)]
-    fn observe(&mut self, places: impl Iterator<Item = usize>, values: &[f64]) {
-        let (moments, marked) = (&mut self.moments[..], &mut self.marked[..]);
-        for (place, &value) in places.zip(values) {
-            if value.is_nan() { marked[place] = true } else { moments[place].observe(value) }
-        }
-    }
-
-    /// The places that have had a row, and their moments.
-    fn used(&self) -> (Vec<u32>, Vec<Moments>) {
-        let (mut places, mut count) = (vec![0; self.moments.len() + 1], 0);
-        for (place, (moments, &marked)) in self.moments.iter().zip(&self.marked).enumerate() {
-            places[count] = place as u32;
-            count += usize::from(marked | moments.has_rows());
-        }
-        places.truncate(count);
-        let moments = places.iter().map(|&place| self.moments[place as usize]).collect();
-        (places, moments)
-    }
-}
-
-/// Moments by dictionary code. The last place is for null.
+/// Moments by dictionary code. The last is for null.
 #[derive(Default)]
 pub struct ByCode {
     dictionary: Option<ArrayRef>,
-    places: Places,
+    moments: Vec<Moments>,
+    /// Marks the codes of rows without a usable value, which leave no trace in the moments.
+    marked: Vec<bool>,
 }
 
 impl ByCode {
@@ -63,36 +33,50 @@ impl ByCode {
     }
 
     pub fn add(&mut self, dictionary: &ArrayRef, codes: &dyn Array, values: &[f64]) -> Result<()> {
+        let null = dictionary.len();
         if self.dictionary.is_none() {
-            *self = Self { dictionary: Some(dictionary.clone()), places: Places::new(dictionary.len() + 1) };
+            *self = Self {
+                dictionary: Some(dictionary.clone()),
+                moments: vec![Moments::default(); null + 1],
+                marked: vec![false; null + 1],
+            };
         }
-        let codes = cast(codes, &DataType::Int32)?;
-        match codes.as_primitive::<Int32Type>() {
-            codes if codes.null_count() == 0 => {
-                self.places.observe(codes.values().iter().map(|&code| code as usize), values)
-            }
-            codes => self
-                .places
-                .observe(codes.iter().map(|code| code.map_or(dictionary.len(), |code| code as usize)), values),
+        match cast(codes, &DataType::Int32)?.as_primitive::<Int32Type>() {
+            codes if codes.null_count() == 0 => self.observe(codes.values().iter().map(|&code| code as usize), values),
+            codes => self.observe(codes.iter().map(|code| code.map_or(null, |code| code as usize)), values),
         }
         Ok(())
     }
 
+    #[inline(always)]
+    fn observe(&mut self, codes: impl Iterator<Item = usize>, values: &[f64]) {
+        let (moments, marked) = (&mut self.moments[..], &mut self.marked[..]);
+        for (code, &value) in codes.zip(values) {
+            if value.is_nan() { marked[code] = true } else { moments[code].observe(value) }
+        }
+    }
+
     pub fn flush(&mut self, encoder: &mut Encoder, parcels: &mut Parcels) -> Result<()> {
         let Some(dictionary) = self.dictionary.take() else { return Ok(()) };
-        let (codes, moments) = self.places.used();
-        let has_null = codes.last().is_some_and(|&code| code as usize == dictionary.len());
-        let nulls = has_null.then(|| (1..=codes.len()).map(|count| count < codes.len()).collect());
+        let is_used = |code: &u32| self.marked[*code as usize] | self.moments[*code as usize].has_rows();
+        let codes: Vec<u32> = (0..=dictionary.len() as u32).filter(is_used).collect();
+        let moments: Vec<Moments> = codes.iter().map(|&code| self.moments[code as usize]).collect();
+        let nulls =
+            is_used(&(dictionary.len() as u32)).then(|| (1..=codes.len()).map(|count| count < codes.len()).collect());
         let keys = [take(&dictionary, &UInt32Array::new(codes.into(), nulls), None)?];
         encoder.encode(&keys, &mut |lane| parcels.scatter(&lane, &lane.pick(&moments)))
     }
 }
 
-/// Moments by one-word key, from `least` up.
+/// Moments of one-word keys in a short range, found through an index by offset.
 #[derive(Default)]
 pub struct ByOffset {
     least: i64,
-    places: Places,
+    /// For each key from `least` up, its place among `keys` and `moments` plus one, or zero.
+    index: Vec<u32>,
+    keys: Vec<u64>,
+    moments: Vec<Moments>,
+    rows: usize,
 }
 
 #[simd]
@@ -101,35 +85,45 @@ fn range_of<S: Simd>(_: S, keys: &[u64]) -> (i64, i64) {
 }
 
 impl ByOffset {
-    /// Takes the rows if their keys, with those so far, span a range that is short for a chunk of this many rows.
+    /// Takes the rows if their keys, with those so far, lie close together and are few for a chunk of this many rows.
     pub fn try_add(&mut self, keys: &[u64], values: &[f64], chunk_rows: usize) -> bool {
-        let (span, size) = (MOST_SPAN.min(chunk_rows / LEAST_ROWS_PER_PLACE) as u64, self.places.moments.len());
+        // Among g equally likely keys, about r²/2g of the first r rows repeat an earlier one.
+        let (most_keys, repeats) = (MOST_KEYS.min(chunk_rows / LEAST_ROWS_PER_KEY), self.rows - self.keys.len());
+        if self.keys.len() > most_keys
+            || self.rows * self.rows.min(most_keys / 2) > 2 * repeats * most_keys + 4 * most_keys
+        {
+            return false;
+        }
+        let span = MOST_SPAN.min(4 * chunk_rows as u64);
         if keys.is_empty() || (keys[0] as i64).abs_diff(keys[keys.len() / 2] as i64) >= span {
             return false;
         }
         let (mut least, mut most) = dispatch!(Level::new(), simd => range_of(simd, keys));
-        if size > 0 {
-            (least, most) = (least.min(self.least), most.max(self.least + (size as i64 - 1)));
+        if !self.index.is_empty() {
+            (least, most) = (least.min(self.least), most.max(self.least + (self.index.len() as i64 - 1)));
         }
         if most.abs_diff(least) >= span {
             return false;
         }
-        let Places { moments, marked } = &mut self.places;
-        if size > 0 && least < self.least {
-            let below = self.least.abs_diff(least) as usize;
-            moments.splice(..0, std::iter::repeat_n(Moments::default(), below));
-            marked.splice(..0, std::iter::repeat_n(false, below));
+        if !self.index.is_empty() && least < self.least {
+            self.index.splice(..0, std::iter::repeat_n(0, self.least.abs_diff(least) as usize));
         }
-        moments.resize(most.abs_diff(least) as usize + 1, Moments::default());
-        marked.resize(moments.len(), false);
-        self.least = least;
-        self.places.observe(keys.iter().map(|key| key.wrapping_sub(least as u64) as usize), values);
+        self.index.resize(most.abs_diff(least) as usize + 1, 0);
+        (self.least, self.rows) = (least, self.rows + keys.len());
+        let index = &mut self.index[..];
+        for (&key, &value) in keys.iter().zip(values) {
+            let place = &mut index[key.wrapping_sub(least as u64) as usize];
+            if *place == 0 {
+                self.keys.push(key);
+                self.moments.push(Moments::default());
+                *place = self.keys.len() as u32;
+            }
+            self.moments[*place as usize - 1].observe(value);
+        }
         true
     }
 
     pub fn flush(self, parcels: &mut Parcels) {
-        let (offsets, moments) = self.places.used();
-        let keys: Vec<u64> = offsets.into_iter().map(|offset| (self.least + i64::from(offset)) as u64).collect();
-        parcels.scatter(&Lane::new(1, &keys), &moments);
+        parcels.scatter(&Lane::new(1, &self.keys), &self.moments);
     }
 }

@@ -180,7 +180,7 @@ impl<P: Pod> Table<P> {
     /// record's number, those words and the key's payload.
     #[inline(always)]
     pub fn update(&mut self, records: &[u64], extra: usize, mut update: impl FnMut(usize, &[u64], &mut P)) {
-        if self.len > CACHED_RECORDS {
+        if self.len * (self.width + Self::PAYLOAD) > CACHED_RECORDS * (1 + Self::PAYLOAD) {
             return self.update_far(records, extra, update);
         }
         unrolled(

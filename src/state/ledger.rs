@@ -82,7 +82,7 @@ impl Ledger {
             }
         }
         let mut scan = Scan::open_or_empty(unsure, request, engine)?;
-        let run = self.latest_run() + 1;
+        let run = self.0.iter().map(|entry| entry.run).max().unwrap_or(0) + 1;
         let seen: Vec<Entry> = scan
             .parts
             .par_iter()
@@ -175,18 +175,12 @@ impl Ledger {
         }
     }
 
-    fn latest_run(&self) -> u64 {
-        self.0.iter().map(|entry| entry.run).max().unwrap_or(0)
-    }
-
-    /// Keeps the sources that the latest run to add anything added.
+    /// Keeps those of the sources that were counted last.
     pub fn retain_latest(&self, sources: &mut Vec<Source>) {
-        let run = self.latest_run();
-        let latest: HashSet<&str> =
-            self.0.iter().filter(|entry| entry.run == run).map(|entry| entry.path.as_str()).collect();
-        sources.retain(|source| {
-            source.object.as_ref().is_some_and(|object| latest.contains(object.location.absolute().as_str()))
-        });
+        let runs: HashMap<&str, u64> = self.0.iter().map(|entry| (entry.path.as_str(), entry.run)).collect();
+        let run_of = |source: &Source| runs.get(source.object.as_ref()?.location.absolute().as_str()).copied();
+        let latest = sources.iter().filter_map(run_of).max();
+        sources.retain(|source| latest.is_some() && run_of(source) == latest);
     }
 
     /// For each file of `other` that has rows, its path and whether it is counted here too.

@@ -51,7 +51,8 @@ impl<'a> Blocks<'a> {
 
     fn read(&mut self, mut stream: Stream) -> Result<Block> {
         loop {
-            self.rest.text.reserve_exact(BLOCK_BYTES + 1);
+            // Only a file that has already filled a block gets room for another: thousands may be tiny.
+            self.rest.text.reserve_exact(if self.skip == 0 { BLOCK_BYTES + 1 } else { 0 });
             let read = stream.by_ref().take(BLOCK_BYTES as u64).read_to_end(&mut self.rest.text);
             let ended = read.map_err(|error| Error::io(self.name, error))? < BLOCK_BYTES;
             if self.skip > 0 {

@@ -1,4 +1,4 @@
-//! How surprising each new row is, given a fit.
+//! Each group's prediction, and the way from a batch of rows to their scores.
 
 use std::sync::{Arc, Mutex};
 
@@ -8,109 +8,17 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use bytemuck::{Pod, Zeroable};
 
-use crate::engine::{Backend, Engine, Resources};
-use crate::error::{Error, Result, require};
+use super::TAIL_LEVELS;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
 use crate::kernel::{Backends, Kernel, Plan, Posterior, Tail, least_df};
 use crate::key::{Encoder, KeySchema, from_text};
 use crate::predict::Map;
 use crate::prior::{Assigner, Priors};
-use crate::read::{Batch, Chunk, Decimal, Input, Request, Scan, is_text, numbers, widen};
+use crate::read::{Batch, Chunk, Request, Scan, is_text, numbers, widen};
 use crate::reduce::{Lookup, RowCounts, Shuffle, Stats, shuffle_scan, usable};
-use crate::result::{Estimates, Footer, is_own_header, select};
-use crate::stopwatch::{Seconds, Stopwatch};
-use crate::storage::Replace;
-use crate::write::{Output, unclashed};
-
-/// The p-values whose shares a run reports.
-pub const TAIL_LEVELS: [f64; 3] = [1e-2, 1e-4, 1e-6];
-
-/// How to score.
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct ScoreOptions {
-    /// Keep only the rows whose p_value is below P
-    #[arg(long, value_name = "P", allow_hyphen_values = true)]
-    pub below: Option<f64>,
-    /// The decimal mark of CSV input, if a value such as 1,234 leaves it in doubt
-    #[arg(long, value_enum, value_name = "MARK")]
-    pub decimal: Option<Decimal>,
-    /// Threads, memory and backend.
-    #[command(flatten)]
-    pub resources: Resources,
-}
-
-/// The facts of a scoring run, as `--summary` writes them.
-#[derive(Clone, Debug, serde::Serialize)]
-pub struct ScoreSummary {
-    /// The settings of the fit.
-    #[serde(flatten)]
-    pub footer: Footer,
-    /// The rows read.
-    #[serde(flatten)]
-    pub counts: RowCounts,
-    /// Those of groups without rows in the fit.
-    pub rows_unseen: u64,
-    /// Those in the output.
-    pub rows_kept: u64,
-    /// For some levels, the rows whose p-value is below it.
-    pub rows_below: Vec<(f64, u64)>,
-    /// The groups of the fit.
-    pub groups: u64,
-    /// Where the arithmetic ran.
-    pub backend: Backend,
-    /// What the user should know, in plain words.
-    pub notes: Vec<String>,
-    /// Wall time by stage.
-    pub seconds: Seconds,
-}
-
-/// Streams rows in their order to `output`, adding `expected`, `p_value`, `log_density` and `n`.
-/// An output in memory returns its batches.
-///
-/// ```
-/// use groupbayes::{FitOptions, Output, ScoreOptions};
-///
-/// let estimates = groupbayes::fit("data/flights.parquet", &FitOptions::new(["dest"], "arr_delay"))?.estimates()?;
-/// let options = ScoreOptions { below: Some(1e-50), ..Default::default() };
-/// let (summary, rows) = groupbayes::score("data/flights.parquet", &estimates, &options, Output::memory(5))?;
-/// assert!(summary.rows_kept > 0 && rows[0].column_by_name("p_value").is_some());
-/// # Ok::<(), groupbayes::Error>(())
-/// ```
-pub fn score(
-    input: impl Into<Input>,
-    fit: &Estimates,
-    options: &ScoreOptions,
-    mut output: Output,
-) -> Result<(ScoreSummary, Vec<RecordBatch>)> {
-    require(options.below.is_none_or(|p| p > 0.0 && p <= 1.0), "--below must be above 0 and at most 1")?;
-    let (input, footer, mut watch) = (input.into(), fit.footer(), Stopwatch::start());
-    let engine = Engine::start(&options.resources, input.is_remote())?;
-    let backends = Backends::start(&engine);
-    let (groups, totals) = engine.run(|| {
-        let values = std::slice::from_ref(&footer.value);
-        let request =
-            Request { rest: true, decimal: options.decimal, is_own_header, ..Request::new(&footer.by, values) };
-        let scan = Scan::open(input.sources(false, &engine)?, &request, &engine)?;
-        output.refuse_to_replace(scan.objects().chain(fit.object()))?;
-        let scorer = Scorer::load(fit, &scan, options.below, &backends, &engine)?;
-        watch.lap("load");
-        engine.begin("scoring", scan.weight());
-        output.write(&scorer.schema, None, scan.chunks(&engine), |chunk| scorer.score_chunk(chunk))?;
-        Ok::<_, Error>((scorer.known.len() as u64, scorer.totals.into_inner().expect("adding does not panic")))
-    })?;
-    let batches = output.commit(Replace::Anything)?;
-    let summary = ScoreSummary {
-        footer: footer.clone(),
-        counts: totals.counts,
-        rows_unseen: totals.unseen,
-        rows_kept: totals.kept,
-        rows_below: TAIL_LEVELS.into_iter().zip(totals.below).collect(),
-        groups,
-        backend: backends.used(),
-        notes: engine.notes(),
-        seconds: watch.finish("score"),
-    };
-    Ok((summary, batches))
-}
+use crate::result::{Estimates, Footer, select};
+use crate::write::unclashed;
 
 /// A group's predictive t distribution on the model's scale, and its median in the values' units.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -124,17 +32,17 @@ struct Prediction {
 }
 
 #[derive(Default)]
-struct Totals {
-    counts: RowCounts,
-    unseen: u64,
-    kept: u64,
-    below: [u64; TAIL_LEVELS.len()],
+pub struct Totals {
+    pub counts: RowCounts,
+    pub unseen: u64,
+    pub kept: u64,
+    pub below: [u64; TAIL_LEVELS.len()],
 }
 
-struct Scorer<'a> {
+pub struct Scorer<'a> {
     footer: &'a Footer,
     scan: &'a Scan,
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     keys: KeySchema,
     known: Lookup<'static, Prediction>,
     assigner: Assigner,
@@ -174,7 +82,7 @@ fn parsed(keys: &KeySchema, columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
 }
 
 impl<'a> Scorer<'a> {
-    fn load(
+    pub fn load(
         fit: &'a Estimates,
         scan: &'a Scan,
         below: Option<f64>,
@@ -272,7 +180,12 @@ impl<'a> Scorer<'a> {
         })
     }
 
-    fn score_chunk(&self, chunk: Chunk) -> Result<Vec<RecordBatch>> {
+    /// The groups of the fit, and what has been scored.
+    pub fn finish(self) -> (u64, Totals) {
+        (self.known.len() as u64, self.totals.into_inner().expect("adding does not panic"))
+    }
+
+    pub fn score_chunk(&self, chunk: Chunk) -> Result<Vec<RecordBatch>> {
         let (mut encoder, mut batches) = (Encoder::new(&self.keys), Vec::new());
         chunk.read(|batch| self.score_batch(&batch, &mut encoder).map(|scored| batches.push(scored)))?;
         Ok(batches)

@@ -1,0 +1,165 @@
+//! One input, whatever its format, with the wanted columns found in it.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, NullArray, StringViewArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+
+use super::columns::{self, find_column, widen};
+use super::input::{ArrowData, Content, Source};
+use super::{Pick, Pieces, Request, Role, csv, parquet, partition_values};
+use crate::error::{Error, Result};
+use crate::storage::Object;
+
+enum Body {
+    Parquet(parquet::ParquetFile),
+    Csv(csv::CsvFile),
+    Arrow(ArrowData),
+}
+
+/// Where one of the scan's columns comes from.
+enum Origin {
+    Picked(usize),
+    Partition(Option<String>),
+    Absent,
+}
+
+/// An input whose header has been read.
+pub struct Part {
+    pub name: String,
+    pub object: Option<Object>,
+    body: Body,
+    /// The wanted columns as this file has them: keys, values, then the rest.
+    columns: Vec<(FieldRef, Origin)>,
+    /// Their positions in the file.
+    pub(super) places: Vec<usize>,
+    picks: Vec<Pick>,
+}
+
+impl Part {
+    /// Reads the header. Files of our own that were merely found in a folder give `None`.
+    pub(super) fn open(source: Source, request: &Request) -> Result<Option<Self>> {
+        let Source { name, object, content, found } = source;
+        let partition = object.as_ref().map(|_| partition_values(&name)).unwrap_or_default();
+        let opened = match content {
+            Content::Arrow(data) => Some((data.fields(), Body::Arrow(data))),
+            Content::Parquet(file) => {
+                parquet::ParquetFile::open(file, found)?.map(|(fields, file)| (fields, Body::Parquet(file)))
+            }
+            Content::Csv(text) => {
+                let file = csv::CsvFile::open(&name, text, request, &partition, found)?;
+                file.map(|(fields, file)| (fields, Body::Csv(file)))
+            }
+        };
+        let Some((stored, body)) = opened else { return Ok(None) };
+        let from_path = partition
+            .into_iter()
+            .filter(|(name, _)| stored.iter().all(|field| !field.name().eq_ignore_ascii_case(name)));
+        let (path_names, path_values): (Vec<String>, Vec<_>) = from_path.unzip();
+        let from_path = path_names.into_iter().map(|name| Arc::new(Field::new(name, DataType::Utf8, true)));
+        let fields: Fields = stored.iter().cloned().chain(from_path).collect();
+
+        let mut places: Vec<usize> =
+            request.names().map(|wanted| find_column(&name, &fields, wanted)).collect::<Result<_>>()?;
+        let mut names: Vec<&String> = request.names().collect();
+        for (place, field) in fields.iter().enumerate().filter(|_| request.rest) {
+            if !places.contains(&place) {
+                places.push(find_column(&name, &fields, field.name())?);
+                names.push(field.name());
+            }
+        }
+        let (mut columns, mut picks) = (Vec::new(), Vec::new());
+        for (position, (&place, column)) in places.iter().zip(names).enumerate() {
+            let role = match position.checked_sub(request.keys.len()) {
+                Some(value) if value < request.values.len() => Role::Value,
+                _ if request.rest => Role::Kept,
+                _ if request.keys.len() == 1 => Role::OnlyKey,
+                _ => Role::Key,
+            };
+            let mut field = columns::plain(&fields[place]).with_name(column);
+            let origin = match place.checked_sub(stored.len()) {
+                Some(index) => Origin::Partition(path_values[index].clone()),
+                None => Origin::Picked(picks.len()),
+            };
+            if let Origin::Picked(_) = origin {
+                picks.push((place, role));
+                if role == Role::Value && matches!(body, Body::Csv(_)) {
+                    field.set_data_type(DataType::Float64);
+                }
+            }
+            columns.push((Arc::new(field), origin));
+        }
+        Ok(Some(Self { name, object, body, columns, places, picks }))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.weight() == Some(0)
+    }
+
+    pub(super) fn estimated_rows(&self) -> u64 {
+        match &self.body {
+            Body::Parquet(file) => file.rows(),
+            Body::Csv(file) => file.estimated_rows,
+            Body::Arrow(data) => data.weight().unwrap_or(0),
+        }
+    }
+
+    pub(super) fn weight(&self) -> Option<u64> {
+        match &self.body {
+            Body::Parquet(file) => Some(file.weight(&self.picks)),
+            Body::Csv(file) => file.weight(),
+            Body::Arrow(data) => data.weight(),
+        }
+    }
+
+    pub(super) fn pieces(&self, threads: usize) -> Pieces<'_> {
+        match &self.body {
+            Body::Parquet(file) => file.pieces(&self.picks, threads),
+            Body::Csv(file) => file.pieces(&self.name, &self.picks),
+            Body::Arrow(data) => data.pieces(&self.picks),
+        }
+    }
+
+    pub(super) fn complete(&self, picked: &[ArrayRef]) -> Vec<ArrayRef> {
+        let rows = picked[0].len();
+        let column = |(_, origin): &(FieldRef, Origin)| -> ArrayRef {
+            match origin {
+                Origin::Picked(index) => picked[*index].clone(),
+                Origin::Partition(Some(text)) => {
+                    let (view, buffers, _) = StringViewArray::from(vec![text.as_str()]).into_parts();
+                    Arc::new(StringViewArray::new(vec![view[0]; rows].into(), buffers, None))
+                }
+                Origin::Partition(None) | Origin::Absent => Arc::new(NullArray::new(rows)),
+            }
+        };
+        self.columns.iter().map(column).collect()
+    }
+}
+
+/// Gives every part the same columns, and returns their common types.
+pub fn unify(parts: &mut [Part], request: &Request) -> Result<Vec<FieldRef>> {
+    let (mut fields, named): (Vec<FieldRef>, _) = (Vec::new(), request.names().count());
+    for part in parts.iter() {
+        for (position, (field, _)) in part.columns.iter().enumerate() {
+            let is_value = (request.keys.len()..named).contains(&position);
+            columns::check_type(&part.name, field, position < request.keys.len(), is_value)?;
+            let same_name = || fields.iter().skip(named).position(|known| known.name() == field.name());
+            let place = if position < named { Some(position) } else { same_name().map(|place| place + named) };
+            match place.and_then(|place| fields.get_mut(place)) {
+                None => fields.push(field.clone()),
+                Some(known) => match widen(known, field) {
+                    Err(_) if is_value => *known = Arc::new(Field::new(field.name(), DataType::Float64, true)),
+                    wider => *known = wider.map_err(|cause| Error::data(&part.name, cause))?,
+                },
+            }
+        }
+    }
+    for part in parts {
+        let mut rest = part.columns.split_off(named);
+        for field in &fields[named..] {
+            let own = rest.iter().position(|(own, _)| own.name() == field.name());
+            part.columns.push(own.map_or((field.clone(), Origin::Absent), |place| rest.remove(place)));
+        }
+    }
+    Ok(fields)
+}
