@@ -22,6 +22,8 @@ pub struct History {
     old: Option<State>,
     /// With this run's files entered.
     pub header: Header,
+    /// Counted files have new paths, which are worth saving even without new rows.
+    relocated: bool,
     /// If this run adds nothing, those of its files that were added last, so that a retry calibrates alike.
     pub latest: Option<Scan>,
 }
@@ -64,7 +66,7 @@ impl Rows {
         sources.retain(|source| {
             source.object.as_ref().map(|object| &object.identity) != old.as_ref().map(|old| &old.object.identity)
         });
-        let scan = header.files.admit(sources, &request, options.new_rows, engine)?;
+        let (scan, relocated) = header.files.admit(sources, &request, options.new_rows, engine)?;
         refuse(&scan)?;
         output.and_then(Output::location).map_or(Ok(()), |output| header.files.refuse_to_replace(output))?;
         let mut latest = None;
@@ -76,12 +78,12 @@ impl Rows {
         if old.is_none() && scan.parts.is_empty() {
             return Err(nothing_counted(&location));
         }
-        Ok(Self { subject, scan, history: Some(History { location, old, header, latest }) })
+        Ok(Self { subject, scan, history: Some(History { location, old, header, relocated, latest }) })
     }
 
-    /// Whether this run adds any rows. One that does not leaves an existing state as it is.
+    /// Whether this run adds any rows. One that does not leaves the state's statistics as they are.
     fn adds_rows(&self) -> bool {
-        !self.scan.parts.iter().all(|part| part.is_empty())
+        !self.scan.is_empty()
     }
 
     pub fn reduce(&self, options: &FitOptions, engine: &Engine) -> Result<(Groups, RowCounts)> {
@@ -130,10 +132,12 @@ impl Rows {
 
     /// Writes the new state, if there is anything new in it.
     pub fn stage_state(&self, groups: &Groups, engine: &Engine) -> Result<Option<Pending>> {
-        let Some(History { location, old, header, .. }) = &self.history else { return Ok(None) };
+        let Some(History { location, old, header, relocated, .. }) = &self.history else { return Ok(None) };
         if old.is_some() && !self.adds_rows() {
-            engine.note(format!("no new rows: {location} has already counted all input, and is unchanged"));
-            return Ok(None);
+            engine.note(format!("no new rows: {location} has already counted all input"));
+            if !relocated {
+                return Ok(None);
+            }
         }
         Pending::write(location.clone(), old.as_ref().map(|old| &old.object), header, groups, engine).map(Some)
     }

@@ -220,7 +220,9 @@ impl Cells {
             Storage::Float => {
                 // Adding zero turns −0 into 0.
                 let canonical = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits() as i64;
-                Self::Words(cast(column, &DataType::Float64)?.as_primitive::<Float64Type>().unary(canonical))
+                Self::Words(
+                    cast(&convert(column, field)?, &DataType::Float64)?.as_primitive::<Float64Type>().unary(canonical),
+                )
             }
             Storage::Fixed(width) => Self::Fixed(
                 reinterpret(&convert(column, field)?, DataType::FixedSizeBinary(width))?.as_fixed_size_binary().clone(),

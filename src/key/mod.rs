@@ -12,7 +12,7 @@ use arrow::array::{Array, ArrayRef, make_array};
 use arrow::datatypes::{DataType, FieldRef};
 
 pub use self::encode::{Encoder, Lane};
-pub use self::text::{from_text, to_text};
+pub use self::text::to_text;
 use crate::error::Result;
 
 /// The first byte of a cell: null, the length plus one, or this, followed by a 32-bit length.

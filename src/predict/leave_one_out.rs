@@ -82,7 +82,7 @@ pub fn calibrate(
     }
     let calibration = Calibration::new(&total.into_inner().expect("adding does not panic"));
     if calibration.is_none() {
-        engine.note(format!("not calibrated: that takes at least {LEAST_ROWS} rows"));
+        engine.note(format!("not calibrated: that takes input files with at least {LEAST_ROWS} rows"));
     }
     Ok(calibration)
 }

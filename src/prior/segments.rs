@@ -11,7 +11,7 @@ use super::screen::Pooling;
 use super::{Population, Prior};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::key::{Encoder, KeySchema, from_text, hash, to_text};
+use crate::key::{Encoder, KeySchema, hash, to_text};
 use crate::parallel;
 use crate::reduce::{BLOCK_GROUPS, Groups, Lookup, PARTITIONS, Shuffle, Stats, Tables};
 
@@ -157,14 +157,14 @@ impl Assigner {
     pub fn new(priors: &Priors, keys: &KeySchema) -> Result<Self> {
         let ((places, schema), mut numbers) = (project(keys, &priors.prior_by)?, Lookup::new());
         if !priors.segments.is_empty() {
-            let column = |(place, field): (usize, &_)| {
-                let texts: StringArray =
-                    priors.segments.iter().map(|segment| segment.key.get(place)?.as_deref()).collect();
-                from_text(&(Arc::new(texts) as ArrayRef), Arc::as_ref(field))
+            let column = |place: usize| -> ArrayRef {
+                Arc::new(
+                    priors.segments.iter().map(|segment| segment.key.get(place)?.as_deref()).collect::<StringArray>(),
+                )
             };
-            let columns: Vec<ArrayRef> = schema.fields.iter().enumerate().map(column).collect::<Result<_>>()?;
-            let mut shuffle = Shuffle::new(&schema, priors.segments.len() as u64);
-            shuffle.add_unchanged(&columns, &(1..=priors.segments.len() as u64).collect::<Vec<_>>())?;
+            let (columns, readable) = schema.parse(&(0..places.len()).map(column).collect::<Vec<_>>())?;
+            let mut shuffle = Shuffle::new(&schema, 0);
+            shuffle.add_some(&columns, &(1..=priors.segments.len() as u64).collect::<Vec<_>>(), readable)?;
             numbers.insert(&[shuffle.finish()?]);
         }
         Ok(Self { populations: priors.populations().copied().collect(), places, schema, numbers })

@@ -98,7 +98,9 @@ fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
                 Int64
             }
         }
-        _ if a.is_floating() && b.is_integer() && width(b) < 8 => Float64,
+        // pandas turns integers into floats when one is missing. `convert` refuses any that would round.
+        _ if a.is_floating() && b.is_integer() => Float64,
+        (List(x) | LargeList(x), List(y) | LargeList(y)) => LargeList(widen(x, y).ok()?),
         (Timestamp(x, zone), Timestamp(y, other)) if zone.is_some() == other.is_some() => {
             Timestamp(*x.max(y), zone.clone())
         }
@@ -132,6 +134,15 @@ fn digits(data_type: &DataType) -> Option<(i16, i8)> {
 
 /// Casts a column to a field's type. A value that does not fit is an error, never a null.
 pub fn convert(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+    if field.data_type().is_floating() && matches!(array.data_type(), DataType::Int64 | DataType::UInt64) {
+        let floats = numbers(array)?;
+        if floats.iter().flatten().any(|value| value.abs() >= (1u64 << 53) as f64) {
+            return Err(Error::Data(format!(
+                "column {:?} holds floats elsewhere, and integers here that floats cannot",
+                field.name()
+            )));
+        }
+    }
     let strict = CastOptions { safe: false, ..Default::default() };
     cast_with_options(array, field.data_type(), &strict)
         .map_err(|error| Error::Data(format!("column {:?}: {error}", field.name())))

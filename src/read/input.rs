@@ -62,7 +62,13 @@ impl Input {
                     data.held = stream.into_inner().expect("it was never locked").collect::<Result<_, _>>()?;
                 }
                 let name = "the input table".into();
-                return Ok(vec![Source { name, object: None, content: Content::Arrow(data), found: false }]);
+                return Ok(vec![Source {
+                    name,
+                    object: None,
+                    content: Content::Arrow(data),
+                    found: false,
+                    skip_own: false,
+                }]);
             }
         };
         let (mut sources, mut tables) = (Vec::new(), discover::TableGuard::default());
@@ -77,6 +83,9 @@ impl Input {
         let mut seen = HashSet::new();
         sources
             .retain(|source| seen.insert(source.object.as_ref().map_or(&source.name, |file| &file.identity).clone()));
+        // A shell's glob names every file.
+        let several = sources.len() > 1;
+        sources.iter_mut().for_each(|source| source.skip_own |= several);
         Ok(sources)
     }
 }
@@ -115,6 +124,8 @@ pub struct Source {
     pub(super) content: Content,
     /// Whether a folder or a glob led to it, rather than its own name.
     pub found: bool,
+    /// Whether it is left out if groupbayes wrote it. Only a file that is named alone is not.
+    pub(super) skip_own: bool,
 }
 
 pub(super) enum Content {
@@ -149,7 +160,7 @@ impl Source {
             Format::Parquet => Content::Parquet(stored),
             Format::Csv => Content::Csv(Text::Stored(stored)),
         };
-        Self { name, object, content, found }
+        Self { name, object, content, found, skip_own: found }
     }
 
     fn file(object: Object, format: Format, found: bool) -> Self {
@@ -173,7 +184,13 @@ impl Source {
             let stored = Stored::Open(Handle::spool(&name, stream)?);
             return Ok(Self::new(name, None, stored, format, false));
         }
-        Ok(Self { name, object: None, content: Content::Csv(Text::Stream(Box::new(stream))), found: false })
+        Ok(Self {
+            name,
+            object: None,
+            content: Content::Csv(Text::Stream(Box::new(stream))),
+            found: false,
+            skip_own: false,
+        })
     }
 }
 

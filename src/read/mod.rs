@@ -17,7 +17,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use rayon::prelude::*;
 
-pub use self::columns::{convert, is_text, numbers, widen};
+pub use self::columns::{convert, is_binary, is_text, numbers, widen};
 pub use self::csv::{Decimal, starts_like_formula};
 pub use self::discover::partition_values;
 pub use self::input::{Input, Source};
@@ -48,7 +48,7 @@ pub struct Request<'a> {
     pub rest: bool,
     pub decimal: Option<Decimal>,
     /// Recognises the header of a CSV file that this program wrote.
-    pub is_own_header: fn(header: &[&str], has_values: bool) -> bool,
+    pub is_own_header: fn(header: &[&str], request: &Request) -> bool,
 }
 
 impl<'a> Request<'a> {
@@ -113,7 +113,7 @@ impl Scan {
         discover::note_left_out(left_out.map(|(name, _)| name), "empty or written by groupbayes", engine);
         let mut parts: Vec<Part> = opened.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
         let fields = unify(&mut parts, request)?;
-        let places = parts.first().map_or(&[][..], |part| &part.places);
+        let places = parts.iter().find(|part| !part.is_empty()).or(parts.first()).map_or(&[][..], |part| &part.places);
         let mut file_order: Vec<usize> = (0..fields.len()).collect();
         file_order.sort_by_key(|&column| places.get(column).copied().unwrap_or(usize::MAX));
         file_order.dedup_by_key(|column| &fields[*column]);
@@ -132,6 +132,11 @@ impl Scan {
     /// A batch's columns in the order and the types of [`Scan::schema`].
     pub fn uniform(&self, batch: &Batch) -> Result<Vec<ArrayRef>> {
         self.file_order.iter().map(|&column| convert(&batch.columns[column], &self.fields[column])).collect()
+    }
+
+    /// Whether it is known to have no rows.
+    pub fn is_empty(&self) -> bool {
+        self.parts.iter().all(Part::is_empty)
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
@@ -178,9 +183,10 @@ impl Scan {
 
 /// Key types that hold those of all these scans, of which at least one has files.
 pub fn common_keys<'a>(scans: impl IntoIterator<Item = &'a Scan>) -> Result<Vec<FieldRef>> {
-    let mut scans = scans.into_iter().filter(|scan| !scan.parts.is_empty());
-    let first = scans.next().expect("a scan has files").key_fields().to_vec();
-    scans.try_fold(first, |known, scan| {
+    let mut scans: Vec<&Scan> = scans.into_iter().filter(|scan| !scan.parts.is_empty()).collect();
+    scans.sort_by_key(|scan| scan.is_empty());
+    let first = scans.first().expect("a scan has files").key_fields().to_vec();
+    scans.iter().filter(|scan| !scan.is_empty()).try_fold(first, |known, scan| {
         let wider = known.iter().zip(scan.key_fields()).map(|(known, new)| widen(known, new));
         wider.collect::<Result<_, _>>().map_err(|cause| Error::data(&scan.parts[0].name, cause))
     })

@@ -35,7 +35,11 @@ pub fn footer(handle: &Handle) -> Result<ArrowReaderMetadata> {
     let options = ArrowReaderOptions::new()
         .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    pages.decode("not Parquet, or truncated or damaged", || ArrowReaderMetadata::load(&pages, options))
+    pages.decode("not Parquet, or truncated or damaged", || {
+        // The Arrow schema that a writer embeds is only a hint, and Polars puts types of its own in it.
+        let load = |skip| ArrowReaderMetadata::load(&pages, options.clone().with_skip_arrow_metadata(skip));
+        load(false).or_else(|_| load(true))
+    })
 }
 
 /// The JSON that a footer holds under our name.

@@ -37,17 +37,17 @@ pub struct Part {
 }
 
 impl Part {
-    /// Reads the header. Files of our own that were merely found in a folder give `None`.
+    /// Reads the header. Files of our own that are to be left out give `None`.
     pub(super) fn open(source: Source, request: &Request) -> Result<Option<Self>> {
-        let Source { name, object, content, found } = source;
+        let Source { name, object, content, skip_own, .. } = source;
         let partition = object.as_ref().map(|_| partition_values(&name)).unwrap_or_default();
         let opened = match content {
             Content::Arrow(data) => Some((data.fields(), Body::Arrow(data))),
             Content::Parquet(file) => {
-                parquet::ParquetFile::open(file, found)?.map(|(fields, file)| (fields, Body::Parquet(file)))
+                parquet::ParquetFile::open(file, skip_own)?.map(|(fields, file)| (fields, Body::Parquet(file)))
             }
             Content::Csv(text) => {
-                let file = csv::CsvFile::open(&name, text, request, &partition, found)?;
+                let file = csv::CsvFile::open(&name, text, request, &partition, skip_own)?;
                 file.map(|(fields, file)| (fields, Body::Csv(file)))
             }
         };
@@ -61,11 +61,17 @@ impl Part {
 
         let mut places: Vec<usize> =
             request.names().map(|wanted| find_column(&name, &fields, wanted)).collect::<Result<_>>()?;
-        let mut names: Vec<&String> = request.names().collect();
+        let mut names: Vec<String> = request.names().cloned().collect();
         for (place, field) in fields.iter().enumerate().filter(|_| request.rest) {
             if !places.contains(&place) {
-                places.push(find_column(&name, &fields, field.name())?);
-                names.push(field.name());
+                // Spreadsheets leave columns without a name, or with the same one.
+                let is_usable = !field.name().is_empty() && !names.contains(field.name());
+                names.push(if is_usable {
+                    field.name().clone()
+                } else {
+                    format!("{}column_{}", field.name(), place + 1)
+                });
+                places.push(place);
             }
         }
         let (mut columns, mut picks) = (Vec::new(), Vec::new());
@@ -77,6 +83,10 @@ impl Part {
                 _ => Role::Key,
             };
             let mut field = columns::plain(&fields[place]).with_name(column);
+            if matches!(body, Body::Parquet(_)) && field.data_type().to_string().contains("Interval(DayTime)") {
+                let cause = "holds intervals, whose months would be lost; cast it to text or drop it";
+                return Err(Error::data(&name, format!("column {:?} {cause}", field.name())));
+            }
             let origin = match place.checked_sub(stored.len()) {
                 Some(index) => Origin::Partition(path_values[index].clone()),
                 None => Origin::Picked(picks.len()),
@@ -139,10 +149,12 @@ impl Part {
 /// Gives every part the same columns, and returns their common types.
 pub fn unify(parts: &mut [Part], request: &Request) -> Result<Vec<FieldRef>> {
     let (mut fields, named): (Vec<FieldRef>, _) = (Vec::new(), request.names().count());
-    for part in parts.iter() {
+    // Writers make up the types of a file without rows, so those count only if no file has any.
+    let has_rows = parts.iter().any(|part| !part.is_empty());
+    for part in parts.iter().filter(|part| !part.is_empty()).chain(parts.first().filter(|_| !has_rows)) {
         for (position, (field, _)) in part.columns.iter().enumerate() {
             let is_value = (request.keys.len()..named).contains(&position);
-            columns::check_type(&part.name, field, position < request.keys.len(), is_value)?;
+            columns::check_type(&part.name, field, position < request.keys.len(), is_value && has_rows)?;
             let same_name = || fields.iter().skip(named).position(|known| known.name() == field.name());
             let place = if position < named { Some(position) } else { same_name().map(|place| place + named) };
             match place.and_then(|place| fields.get_mut(place)) {

@@ -2,7 +2,9 @@
 //!
 //! Every choice is made from the rows themselves, so that it is the same on any machine.
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::take_arrays;
 use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
 
@@ -113,6 +115,21 @@ impl<'a> Shuffle<'a> {
     /// Sends payloads to their keys' partitions as they are, keeping their order.
     pub fn add_unchanged<P: bytemuck::Pod>(&mut self, keys: &[ArrayRef], payloads: &[P]) -> Result<()> {
         self.encoder.encode(keys, &mut |lane| self.parcels.scatter(&lane, &lane.pick(payloads)))
+    }
+
+    /// Like `add_unchanged`, but only for the rows that are `wanted`, if not all are.
+    pub fn add_some<P: bytemuck::Pod>(
+        &mut self,
+        keys: &[ArrayRef],
+        payloads: &[P],
+        wanted: Option<NullBuffer>,
+    ) -> Result<()> {
+        let Some(wanted) = wanted else { return self.add_unchanged(keys, payloads) };
+        let rows: UInt32Array = wanted.valid_indices().map(|row| row as u32).collect();
+        self.add_unchanged(
+            &take_arrays(keys, &rows, None)?,
+            &wanted.valid_indices().map(|row| payloads[row]).collect::<Vec<_>>(),
+        )
     }
 
     pub fn finish(mut self) -> Result<Parcels> {

@@ -11,6 +11,7 @@ use crate::error::{Error, Result, require};
 use crate::kernel::{Backends, Kernel, Kind, Plan, Tail};
 use crate::key::KeySchema;
 use crate::prior::{Assigner, Model};
+use crate::read::Request;
 use crate::reduce::{Block, all_finite};
 use crate::write::unclashed;
 
@@ -111,7 +112,7 @@ pub fn select(footer: &Footer, quantiles: &[f64], names: &[impl AsRef<str>]) -> 
 }
 
 /// Whether a CSV header is that of scored rows, or of a result and of no use as input.
-pub fn is_own_header(header: &[&str], has_values: bool) -> bool {
+pub fn is_own_header(header: &[&str], request: &Request) -> bool {
     let plain: Vec<&str> =
         header.iter().map(|name| name.trim_end_matches("_value").trim_start_matches("log_")).collect();
     let results = "n sample_mean sample_sd mean mean_lower mean_upper sd evidence elbo pooled prob_above kl kappa alpha beta df scale shrinkage";
@@ -120,9 +121,11 @@ pub fn is_own_header(header: &[&str], has_values: bool) -> bool {
     let is_result = |name: &&str| is_quantile(name) || results.split(' ').any(|result| result == *name);
     let is_whole_result =
         plain.windows(3).any(|names| names == ["mean", "mean_lower", "mean_upper"]) && plain.contains(&"elbo");
-    is_whole_result
-        || plain.ends_with(&["expected", "p", "density", "n"])
-        || (!has_values && plain.last().is_some_and(is_result))
+    let is_partial_result = header.len() > request.keys.len()
+        && request.keys.iter().zip(header).all(|(key, name)| key == name)
+        && plain[request.keys.len()..].iter().all(is_result)
+        && !request.values.iter().all(|value| header.iter().any(|name| name.eq_ignore_ascii_case(value)));
+    is_whole_result || plain.ends_with(&["expected", "p", "density", "n"]) || is_partial_result
 }
 
 /// Turns blocks of groups into record batches.

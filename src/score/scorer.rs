@@ -12,7 +12,7 @@ use super::TAIL_LEVELS;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::kernel::{Backends, Kernel, Plan, Posterior, Tail, least_df};
-use crate::key::{Encoder, KeySchema, from_text};
+use crate::key::{Encoder, KeySchema};
 use crate::predict::Map;
 use crate::prior::{Assigner, Priors};
 use crate::read::{Batch, Chunk, Request, Scan, is_text, numbers, widen};
@@ -64,23 +64,6 @@ fn comparable(fitted: &FieldRef, new: &FieldRef) -> Result<FieldRef, String> {
     })
 }
 
-fn parsed(keys: &KeySchema, columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-    let holds_text = |column: &ArrayRef| match column.data_type() {
-        DataType::Dictionary(_, values) => is_text(values),
-        other => is_text(other),
-    };
-    let stays = |field: &FieldRef| is_text(field.data_type()) || field.data_type().is_binary();
-    columns
-        .iter()
-        .zip(&keys.fields)
-        .map(
-            |(column, field)| {
-                if holds_text(column) && !stays(field) { from_text(column, field) } else { Ok(column.clone()) }
-            },
-        )
-        .collect()
-}
-
 impl<'a> Scorer<'a> {
     pub fn load(
         fit: &'a Estimates,
@@ -97,7 +80,11 @@ impl<'a> Scorer<'a> {
             .priors
             .as_ref()
             .ok_or_else(|| Error::data(&result.parts[0].name, "it has no groups and no prior to score with"))?;
-        let fields = result.key_fields().iter().zip(scan.key_fields()).map(|(fitted, new)| comparable(fitted, new));
+        let fields = result
+            .key_fields()
+            .iter()
+            .zip(scan.key_fields())
+            .map(|(fitted, new)| comparable(fitted, if scan.is_empty() { fitted } else { new }));
         let keys = KeySchema {
             fields: fields.collect::<Result<_, _>>().map_err(|cause| Error::data(&scan.parts[0].name, cause))?,
         };
@@ -124,17 +111,16 @@ impl<'a> Scorer<'a> {
         let add = |chunk: Chunk, [shuffle]: &mut [Shuffle; 1]| {
             let mut counts = RowCounts::default();
             chunk.read(|batch| {
-                let (columns, cells) =
-                    (parsed(&keys, batch.keys)?, batch.values.iter().map(numbers).collect::<Result<Vec<_>>>()?);
+                let ((columns, readable), cells) =
+                    (keys.parse(batch.keys)?, batch.values.iter().map(numbers).collect::<Result<Vec<_>>>()?);
                 let prediction = |(row, population): (usize, usize)| {
                     let [n, mean, sd, pooled] = [0, 1, 2, 3].map(|column| cells[column].value(row));
                     predict(n, table[2 * population + usize::from(pooled == 0.0)].restore(n, mean, sd))
                 };
-                counts.rows += columns[0].len() as u64;
-                shuffle.add_unchanged(
-                    &columns,
-                    &assigner.populations_of(&columns)?.into_iter().enumerate().map(prediction).collect::<Vec<_>>(),
-                )
+                counts.rows += (columns[0].len() - readable.as_ref().map_or(0, NullBuffer::null_count)) as u64;
+                let predictions: Vec<_> =
+                    assigner.populations_of(&columns)?.into_iter().enumerate().map(prediction).collect();
+                shuffle.add_some(&columns, &predictions, readable)
             })?;
             Ok(counts)
         };
@@ -192,8 +178,8 @@ impl<'a> Scorer<'a> {
     }
 
     fn score_batch(&self, batch: &Batch, encoder: &mut Encoder) -> Result<RecordBatch> {
-        let (keys, column, mut counts) =
-            (parsed(&self.keys, batch.keys)?, numbers(&batch.values[0])?, RowCounts::default());
+        let ((keys, readable), column, mut counts) =
+            (self.keys.parse(batch.keys)?, numbers(&batch.values[0])?, RowCounts::default());
         let (values, rows) = (usable(&column, &self.footer.value, self.footer.transform, &mut counts)?, column.len());
         let populations = self.assigner.populations_of(&keys)?;
         let [mut n, mut centres, mut scales, mut df, mut expected] = [(); 5].map(|()| vec![0.0; rows]);
@@ -202,7 +188,10 @@ impl<'a> Scorer<'a> {
             &keys,
             #[inline(always)]
             |row, found| {
-                let found = found.unwrap_or_else(|| self.unseen[populations[row]]);
+                // A key that is no value of the fit's type is unseen, not null.
+                let found = found
+                    .filter(|_| readable.as_ref().is_none_or(|readable| readable.is_valid(row)))
+                    .unwrap_or_else(|| self.unseen[populations[row]]);
                 (n[row], centres[row], scales[row], df[row], expected[row]) =
                     (found.n, found.centre, found.scale, found.df, found.expected);
             },

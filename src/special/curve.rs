@@ -42,7 +42,9 @@ impl Curve {
                 pieces.push(Piece { zoom: 0.0, ..piece });
                 break;
             }
-            if error < TOLERANCE || (error < NOISE && error > parent_error / 8.0) || end - start < start / 1e5 {
+            // A quantile's own rounding noise grows in proportion to u.
+            let noise = (NOISE * start.max(1.0)).min(1e-6);
+            if error < TOLERANCE || (error < noise && error > parent_error / 8.0) || end - start < start / 2048.0 {
                 pieces.push(piece);
             } else {
                 pending.extend([(piece.centre, end, error), (start, piece.centre, error)]);
@@ -99,6 +101,13 @@ mod tests {
             let curve = Curve::fit(df, 0.0, |df| student::quantile(tail, df));
             assert!((curve.at(df) / t - 1.0).abs() < 2e-12, "tail {tail}, df {df}: {} for {t}", curve.at(df));
         }
+    }
+
+    #[test]
+    fn noise_at_tiny_df_does_not_split_pieces_without_end() {
+        let curve = Curve::fit(2e-10, 0.0, |df| student::quantile(0.4999, df));
+        assert!(curve.0.len() < 5_000, "{} pieces", curve.0.len());
+        assert!((curve.at(1.0) / (PI * 1e-4).tan() - 1.0).abs() < 1e-11);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::read::{Part, Request, Scan, Source, partition_values};
-use crate::storage::{Location, Object};
+use crate::storage::{Location, Object, same_modification};
 
 /// A counted file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,16 +66,22 @@ impl Ledger {
         self.0.len()
     }
 
-    /// Enters the files among `sources` that are new, and returns a scan of just those.
-    /// `confirmed` says that new files hold new rows, however they look.
-    pub fn admit(&mut self, sources: Vec<Source>, request: &Request, confirmed: bool, engine: &Engine) -> Result<Scan> {
+    /// Enters the files among `sources` that are new, and returns a scan of just those, and whether a
+    /// counted file has turned up under another path. `confirmed` says that new files hold new rows, however they look.
+    pub fn admit(
+        &mut self,
+        sources: Vec<Source>,
+        request: &Request,
+        confirmed: bool,
+        engine: &Engine,
+    ) -> Result<(Scan, bool)> {
         let (by_path, mut present) = (index(self.0.iter().map(|entry| &entry.path)), vec![false; self.0.len()]);
         let at = |path: &String| by_path.get(path).into_iter().flatten().copied();
         let (mut unsure, mut searched) = (Vec::new(), HashSet::new());
         for source in sources {
             let object = source.object.as_ref().expect("streams were refused");
             let path = object.location.absolute();
-            searched.extend(source.found.then(|| folder(&path).to_string()));
+            searched.extend((source.found || by_path.contains_key(&path)).then(|| folder(&path).to_string()));
             match at(&path).find(|&place| self.0[place].stamp == object.stamp && !object.stamp.is_empty()) {
                 Some(place) => present[place] = true,
                 None => unsure.push(source),
@@ -83,11 +89,8 @@ impl Ledger {
         }
         let mut scan = Scan::open_or_empty(unsure, request, engine)?;
         let run = self.0.iter().map(|entry| entry.run).max().unwrap_or(0) + 1;
-        let seen: Vec<Entry> = scan
-            .parts
-            .par_iter()
-            .map(|part| engine.advance(0).and_then(|()| fingerprint(part, run)))
-            .collect::<Result<_>>()?;
+        let hashed = scan.parts.par_iter().map(|part| engine.advance(0).and_then(|()| fingerprint(part, run)));
+        let seen: Vec<Entry> = hashed.collect::<Result<_>>()?;
 
         // Files that stayed in place come first, so that no copy can claim their entries.
         let mut is_new = vec![true; seen.len()];
@@ -96,43 +99,48 @@ impl Ledger {
                 (self.0[place].stamp, present[place], *is_new) = (file.stamp.clone(), true, false);
             }
         }
-        let (by_hash, rewritten) =
-            (index(self.0.iter().map(|entry| &entry.hash)), index(seen.iter().map(|file| &file.path)));
+        let by_hash = index(self.0.iter().map(|entry| &entry.hash));
+        let (rewritten, mut relocated) = (index(seen.iter().map(|file| &file.path)), false);
+        let is_read =
+            |name: &str| request.keys.iter().chain(request.values).any(|column| column.eq_ignore_ascii_case(name));
         for (file, is_new) in seen.iter().zip(&mut is_new).filter(|(file, is_new)| **is_new && !file.empty) {
-            let is_read =
-                |name: &str| request.keys.iter().chain(request.values).any(|column| column.eq_ignore_ascii_case(name));
-            let mut twins = by_hash.get(&file.hash).cloned().unwrap_or_default();
-            twins.retain(|&twin| {
-                !in_other_partitions(&self.0[twin].path, &file.path, |name| present[twin] || is_read(name))
-            });
-            twins.sort_by_key(|&twin| present[twin]);
-            let Some(&twin) = twins.first() else { continue };
-            let old = &mut self.0[twin];
-            let has_moved = !present[twin] && (rewritten.contains_key(&old.path) || !exists(&old.path)?);
-            if !has_moved && confirmed {
+            // Equal bytes in another partition are other rows, unless they are the very file, moved there.
+            let is_twin = |&twin: &usize| {
+                let may_have_moved = !present[twin] && same_modification(&self.0[twin].stamp, &file.stamp);
+                !in_other_partitions(&self.0[twin].path, &file.path, |name| !may_have_moved || is_read(name))
+            };
+            let twins = by_hash.get(&file.hash).into_iter().flatten().copied().filter(is_twin);
+            let Some(twin) = twins.min_by_key(|&twin| present[twin]) else { continue };
+            let (original, entry) = (self.0[twin].path.clone(), Entry { run: self.0[twin].run, ..file.clone() });
+            if !present[twin] && (rewritten.contains_key(&original) || !exists(&original)?) {
+                (self.0[twin], present[twin]) = (entry, true);
+            } else if confirmed {
                 continue;
             } else if present[twin] {
                 let advice = "remove it, or pass --new-rows if it really holds new rows";
                 return Err(Error::State(format!(
-                    "{}: a copy of {}, which is already counted; {advice}",
-                    file.path, old.path
+                    "{}: a copy of {original}, which is already counted; {advice}",
+                    file.path
                 )));
-            } else if !has_moved {
+            } else {
                 engine.note(format!(
-                    "{} is a copy of {}, so it is not counted again (see --new-rows)",
-                    file.path, old.path
+                    "{} is a copy of {original}, so it is not counted again (see --new-rows)",
+                    file.path
                 ));
+                self.0.push(entry);
+                present.push(true);
             }
-            (*old, present[twin], *is_new) = (Entry { run: old.run, ..file.clone() }, true, false);
+            (*is_new, relocated) = (false, true);
         }
 
         let new: Vec<Entry> =
             seen.into_iter().zip(&is_new).filter(|(_, is_new)| **is_new).map(|(file, _)| file).collect();
         self.check_replacements(&new, &present, &searched, confirmed)?;
+        note_twins(&new, engine);
         self.0.extend(new);
         let mut is_new = is_new.into_iter();
         scan.parts.retain(|_| is_new.next() == Some(true));
-        Ok(scan)
+        Ok((scan, relocated))
     }
 
     /// Fails if new files may hold rows of counted ones: in their place, or in a folder that they have left.
@@ -145,6 +153,7 @@ impl Ledger {
     ) -> Result<()> {
         let paths: HashSet<&str> = new.iter().map(|file| file.path.as_str()).collect();
         let gained: HashSet<&str> = new.iter().filter(|file| !file.empty).map(|file| folder(&file.path)).collect();
+        let mut bereft = HashSet::new();
         for (old, _) in self.0.iter_mut().zip(present).filter(|(old, present)| !**present && !old.empty && !old.gone) {
             if paths.contains(old.path.as_str()) {
                 let advice = "restore it, or rebuild the state: delete it and fit all files again";
@@ -153,13 +162,13 @@ impl Ledger {
                     old.path
                 )));
             }
-            old.gone =
-                gained.contains(folder(&old.path)) && searched.contains(folder(&old.path)) && !exists(&old.path)?;
-            if old.gone && !confirmed {
+            let home = folder(&old.path).to_string();
+            old.gone = gained.contains(home.as_str()) && !exists(&old.path)?;
+            // One named file in place of one other is how an inbox works. A shell's glob after a compaction loses several.
+            if old.gone && !confirmed && (searched.contains(&home) || !bereft.insert(home.clone())) {
                 return Err(Error::State(format!(
-                    "{}: it has lost counted files, such as {}, and gained new ones, so its rows may have been compacted \
+                    "{home}: it has lost counted files, such as {}, and gained new ones, so its rows may have been compacted \
                      or overwritten; pass --new-rows if the new files hold only new rows, or else rebuild the state",
-                    folder(&old.path),
                     old.path
                 )));
             }
@@ -198,6 +207,18 @@ impl Ledger {
 
     pub fn extend(&mut self, other: &Self) {
         self.0.extend_from_slice(&other.0);
+    }
+}
+
+/// Equal files that come together all count, as they do in a fit without a state.
+fn note_twins(new: &[Entry], engine: &Engine) {
+    let mut first = HashMap::new();
+    let twins = new.iter().filter(|file| !file.empty).find_map(|file| {
+        let earlier: &str = first.insert(&file.hash, file.path.as_str())?;
+        (!in_other_partitions(earlier, &file.path, |_| true)).then_some((earlier, &file.path))
+    });
+    if let Some((earlier, later)) = twins {
+        engine.note(format!("{earlier} and {later} have the same content, and both were counted"));
     }
 }
 

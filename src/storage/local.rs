@@ -27,6 +27,11 @@ fn stamp(file: &Metadata) -> String {
     )
 }
 
+/// Whether two stamps show one modification time, which moving a file keeps and writing another does not.
+pub fn same_modification(a: &str, b: &str) -> bool {
+    a.split(':').nth(2).is_some_and(|time| b.split(':').nth(2) == Some(time))
+}
+
 fn object(path: &Path, file: &Metadata) -> Object {
     let identity = format!("{}:{}", file.dev(), file.ino());
     Object { location: Location::Local(path.into()), size: file.len(), identity, stamp: stamp(file) }

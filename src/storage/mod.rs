@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 
-pub use self::local::{Extent, Scratch};
+pub use self::local::{Extent, Scratch, same_modification};
 pub use self::staged::{Replace, Staged, TemporaryFolder, remove_temporary_files};
 use crate::error::{Error, Result};
 

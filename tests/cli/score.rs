@@ -1,5 +1,9 @@
 //! Scoring new rows against a result.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BinaryArray, Int32Array, IntervalDayTimeArray};
+use arrow::datatypes::{DataType, IntervalDayTime, TimeUnit};
 use parquet::file::properties::WriterProperties;
 use statrs::distribution::{Continuous, ContinuousCDF};
 
@@ -85,4 +89,63 @@ fn what_is_lacking_is_named() {
     dir.fit("in.parquet");
     dir.parquet("keyless.parquet", &batch([("value", floats([1.0]))]));
     dir.fails(1, "score keyless.parquet --fit out.parquet", &["keyless.parquet", "group"]);
+}
+
+#[test]
+fn text_keys_are_read_as_the_other_sides_type_or_else_unseen() {
+    let dir = Dir::new();
+    dir.pairs("in.parquet", Arc::new(Int32Array::from(vec![Some(7), Some(7), None])), floats([1.0, 2.0, 3.0]));
+    dir.fit_given("in.parquet");
+    dir.write("new.csv", "group,,note,,value\n7,,x,,1\n7.0,,,,1\n3000000000,,,,1\nNA,,,,1\n,,,,1\n");
+    assert_eq!(dir.score("new.csv").numbers("n"), [2.0, 2.0, 0.0, 0.0, 1.0]);
+
+    dir.write("in.csv", "group,value\n7,1\nunknown,2\nunknown,3\n");
+    dir.fit_given("in.csv");
+    assert_eq!(dir.score("in.parquet").numbers("n"), [1.0, 1.0, 0.0]);
+}
+
+#[test]
+fn keys_of_any_type_survive_a_round_trip_through_csv() {
+    let bytes: ArrayRef = Arc::new(BinaryArray::from(vec![&b"ab"[..], b"ab", b"\xff\x00"]));
+    let fixed = typed(bytes.clone(), &DataType::FixedSizeBinary(2));
+    let prefixed: ArrayRef = Arc::new(BinaryArray::from(vec![&b"0x61"[..], b"0x61", b"a"]));
+    let times = typed(ints([0, 0, 86_400_000_001]), &DataType::Timestamp(TimeUnit::Microsecond, Some("+02:00".into())));
+    for keys in [bytes, fixed, prefixed, times, typed(ints([5, 5, -1]), &DataType::Duration(TimeUnit::Millisecond))] {
+        let dir = Dir::new();
+        dir.pairs("in.parquet", keys.clone(), floats([1.0, 2.0, 3.0]));
+        dir.fit_given("in.parquet");
+        dir.ok("score in.parquet --fit out.parquet -o rows.csv");
+        assert_eq!(dir.score("rows.csv").numbers("n_value"), [2.0, 2.0, 1.0], "{}", keys.data_type());
+    }
+}
+
+#[test]
+fn other_columns_are_carried_whole_or_refused_by_name() {
+    let dir = Dir::with(&numbered(&[&[1.0, 2.0, 3.0]]));
+    dir.fit_given("in.parquet");
+    let with = |name: &str, key, extra| {
+        dir.parquet(name, &batch([("group", key), ("value", floats([1.0])), ("extra", extra)]))
+    };
+    with("whole.parquet", ints([0]), ints([4]));
+    with("gaps.parquet", floats([0.0]), floats([4.5]));
+    let scores = dir.score("whole.parquet gaps.parquet");
+    assert_eq!((scores.numbers("n"), scores.numbers("extra")), (vec![3.0, 3.0], vec![4.0, 4.5]));
+    with("large.parquet", ints([(1 << 53) + 1]), ints([4]));
+    dir.fails(1, "score large.parquet gaps.parquet --fit out.parquet", &["large.parquet", "group"]);
+
+    with("forever.parquet", ints([0]), typed(ints([i64::MAX]), &DataType::Timestamp(TimeUnit::Microsecond, None)));
+    assert!(dir.ok("score forever.parquet --fit out.parquet -o -").stdout.contains(&i64::MAX.to_string()));
+    with("interval.parquet", ints([0]), Arc::new(IntervalDayTimeArray::from(vec![IntervalDayTime::new(2, 0)])));
+    dir.fails(1, "score interval.parquet --fit out.parquet", &["interval.parquet", "extra"]);
+}
+
+#[test]
+fn our_own_scores_are_not_ingested_but_a_lookalike_is_not_skipped() {
+    let dir = Dir::new();
+    dir.write("lake/a.csv", "group,value\na,1\na,2\n");
+    dir.fit_given("lake");
+    dir.ok("score lake --fit out.parquet -o lake/scored.csv");
+    assert_eq!(dir.fit_given("lake/a.csv lake/scored.csv").numbers("n"), [2.0]);
+    dir.write("lake/b.csv", "group,val,n\na,1,1\n");
+    dir.fails(1, "fit lake", &["b.csv", "value"]);
 }

@@ -226,3 +226,64 @@ fn eight_racers_all_get_counted_once() {
         dir.fit_given(STATE).assert_column("n", &[9.0 * (round + 1) as f64; 2000], 0.0);
     }
 }
+
+#[test]
+fn a_compaction_is_noticed_after_a_move_and_behind_a_shell_glob() {
+    let (dir, files) = (Dir::new(), ["group,value\na,1\na,2\n", "group,value\na,3\na,4\n"]);
+    dir.write("lake/1.csv", files[0]);
+    dir.write("lake/2.csv", files[1]);
+    assert_eq!(add(&dir, "lake"), 4.0);
+    fs::rename(dir.path("lake"), dir.path("moved")).unwrap();
+    assert_eq!(add(&dir, "moved"), 4.0);
+    ["moved/1.csv", "moved/2.csv"].into_iter().for_each(|name| dir.remove(name));
+    dir.write("moved/all.csv", "group,value\na,1\na,2\na,3\na,4\n");
+    for input in ["moved", "moved/all.csv"] {
+        dir.fails(1, &format!("fit {input} {STATE}"), &["moved", "--new-rows"]);
+    }
+}
+
+#[test]
+fn an_inbox_takes_one_file_after_another() {
+    let dir = Dir::new();
+    for day in 1..=3 {
+        let name = format!("inbox/{day}.csv");
+        dir.write(&name, format!("group,value\na,{day}\n"));
+        assert_eq!(add(&dir, &name), f64::from(day));
+        dir.remove(&name);
+    }
+}
+
+#[test]
+fn a_copy_does_not_hide_a_later_change_to_its_original() {
+    let dir = Dir::new();
+    dir.write("first/1.csv", "group,value\na,1\n");
+    assert_eq!(add(&dir, "first"), 1.0);
+    dir.write("second/1.csv", "group,value\na,1\n");
+    dir.write("second/2.csv", "group,value\na,2\n");
+    assert_eq!(add(&dir, "second"), 2.0);
+    dir.write("first/1.csv", "group,value\na,1\na,5\n");
+    dir.fails(1, &format!("fit first {STATE}"), &["1.csv", "changed"]);
+}
+
+#[test]
+fn equal_bytes_in_another_partition_count_unless_the_file_moved_there() {
+    let dir = Dir::new();
+    dir.write("lake/day=1/part.csv", "group,value\na,1\n");
+    fs::File::open(dir.path("lake/day=1/part.csv")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!(add(&dir, "lake"), 1.0);
+    fs::rename(dir.path("lake/day=1"), dir.path("lake/day=2")).unwrap();
+    assert_eq!(add(&dir, "lake"), 1.0);
+    dir.remove("lake/day=2/part.csv");
+    dir.write("lake/day=3/part.csv", "group,value\na,1\n");
+    assert_eq!(add(&dir, "lake"), 2.0);
+}
+
+#[test]
+fn a_first_file_without_rows_does_not_fix_the_key_type() {
+    let dir = Dir::new();
+    dir.pairs("lake/empty.parquet", floats([0.0; 0]), texts([""; 0]));
+    assert_eq!(add(&dir, "lake"), 0.0);
+    dir.pairs("lake/full.parquet", texts(["a", "b"]), floats([1.0, 2.0]));
+    assert_eq!(add(&dir, "lake"), 2.0);
+    assert_eq!(dir.fit_given("lake").sorted().texts("group"), ["a", "b"]);
+}

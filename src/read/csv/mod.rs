@@ -66,8 +66,7 @@ impl CsvFile {
         let stored_names = request.names().filter(|wanted| !partition.iter().any(|(name, _)| same_name(name, wanted)));
         let dialect = Dialect::detect(&head, whole, &stored_names.collect::<Vec<_>>(), request);
         let header: Vec<&str> = dialect.header.iter().map(String::as_str).collect();
-        let has_values = request.values.iter().all(|wanted| header.iter().any(|name| same_name(name, wanted)));
-        if skip_own && (request.is_own_header)(&header, has_values) {
+        if skip_own && (request.is_own_header)(&header, request) {
             return Ok(None);
         }
         let fields = header.iter().map(|name| Field::new(*name, DataType::Utf8, true)).collect();

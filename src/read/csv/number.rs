@@ -73,3 +73,34 @@ fn parse_unusual(cell: &[u8], decimal: Option<Decimal>, usual: Decimal) -> Resul
         },
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn random_cells_mean_the_same_with_their_marks_swapped() {
+        let (mut rng, mut numbers) = (StdRng::seed_from_u64(5), 0);
+        let pieces = ["0", "12", "345", "345", ".", ",", " ", "-", "+", "e", "'", "\u{a0}"];
+        for _ in 0..50_000 {
+            let cell: String = (0..rng.random_range(1..7)).map(|_| *pieces.choose(&mut rng).unwrap()).collect();
+            let swapped: String = cell
+                .chars()
+                .map(|letter| match letter {
+                    '.' => ',',
+                    ',' => '.',
+                    other => other,
+                })
+                .collect();
+            let found = parse(cell.as_bytes(), Some(Decimal::Point), b'\t');
+            assert_eq!(found, parse(swapped.as_bytes(), Some(Decimal::Comma), b'\t'), "{cell:?}");
+            if let Ok(Some(number)) = found {
+                assert_eq!(cell.replace([',', ' ', '\'', '\u{a0}'], "").parse(), Ok(number), "{cell:?}");
+                numbers += 1;
+            }
+        }
+        assert!(numbers > 5_000);
+    }
+}
