@@ -78,7 +78,7 @@ pub use crate::bench::{Bench, bench};
 pub use crate::check::{Candidate, Check, CheckOptions, Coverage, check, check_against};
 pub use crate::engine::{Backend, Monitor, Resources};
 pub use crate::error::{Error, Result};
-pub use crate::fit::{Columns, Fit, FitOptions, FitSummary, fit, fit_to};
+pub use crate::fit::{Columns, Fit, FitOptions, FitSummary, distributed, fit, fit_to};
 pub use crate::kernel::{GpuInfo, KernelSpeed, MeanField, Posterior, devices};
 pub use crate::predict::Calibration;
 pub use crate::prior::{

@@ -2,7 +2,8 @@
 
 mod args;
 mod progress;
-mod text;
+#[doc(hidden)]
+pub mod text;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};

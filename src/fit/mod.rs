@@ -1,5 +1,6 @@
 //! The main job: rows in, one row of estimates for each group out.
 
+pub mod distributed;
 mod options;
 mod outcome;
 mod priors;

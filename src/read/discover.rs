@@ -77,7 +77,8 @@ pub fn files(path: &Path, tables: &mut TableGuard, engine: &Engine) -> Result<Ve
     }
     note_left_out(others.iter(), "neither Parquet nor named .csv or .tsv", engine);
     if files.is_empty() {
-        return Err(Error::data(path.display(), "no such file, and no Parquet or CSV files match"));
+        let cause = "no such file, and no Parquet or CSV files match";
+        return Err(Error::io(path.display(), std::io::Error::new(std::io::ErrorKind::NotFound, cause)));
     }
     Ok(files)
 }

@@ -1,0 +1,138 @@
+//! A fit in steps, for a cluster engine that moves the data between them.
+//!
+//! 1. Each task [`summarize`]s its rows.
+//! 2. Summaries are shuffled by hash, and each task [`merge`]s its share into groups.
+//! 3. The driver [`learn`]s the prior through a [`Survey`] of the groups. With `prior_by`, the groups
+//!    are first shuffled by those keys, and each task learns its own [`segments`].
+//! 4. Each task computes the [`estimates`] of its groups.
+//!
+//! A table of summaries has the keys, then n, mean, M2 and the key's hash in its [`signed`] form.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, Fields, Schema};
+
+use super::priors::Plan;
+use super::rows::Rows;
+use super::{FitOptions, footer};
+use crate::engine::Engine;
+use crate::error::{Result, require};
+use crate::kernel::Backends;
+use crate::key::{KeySchema, hash};
+use crate::prior::{Priors, Segment, Survey, learn_segments};
+use crate::read::{Input, Request, Scan, numbers};
+use crate::reduce::{BLOCK_GROUPS, Block, Groups, Moments, Reduction, Stats};
+use crate::result::{Footer, Table, select};
+use crate::storage::Replace;
+use crate::write::{Output, unclashed};
+
+/// A hash as a signed number in the same order, since SQL engines have no unsigned ones.
+pub fn signed(hash: u64) -> i64 {
+    (hash ^ 1 << 63) as i64
+}
+
+/// Checks the options against the columns of `rows`, which may be empty. The footer has its priors if they are reused.
+pub fn prepare(rows: Input, options: &FitOptions) -> Result<Footer> {
+    options.check()?;
+    let is_local = options.state.is_some() || options.calibrate || options.sort;
+    require(!is_local, "--state, --calibrate and --sort work on one machine only")?;
+    on_engine(options, |engine| {
+        let rows = Rows::open(rows, options, None, engine)?;
+        let plan = Plan::new(options, &rows.subject.by, rows.subject.transform)?;
+        let footer = footer(options, &rows, &plan)?;
+        Ok(match plan {
+            Plan::Reuse(priors, calibration) => Footer { priors: Some(priors), calibration, ..footer },
+            Plan::Learn(_) => footer,
+        })
+    })
+}
+
+/// One summary for each key among these rows.
+pub fn summarize(rows: Input, options: &FitOptions) -> Result<Vec<RecordBatch>> {
+    on_engine(options, |engine| tabulate(&Rows::open(rows, options, None, engine)?.reduce(options, engine)?.0))
+}
+
+/// One summary for each key among these summaries.
+pub fn merge(summaries: Input, options: &FitOptions) -> Result<Vec<RecordBatch>> {
+    on_engine(options, |engine| tabulate(&gather(summaries, options, engine)?))
+}
+
+/// The statistics in three columns of n, mean and M2.
+pub fn statistics(columns: &[ArrayRef]) -> Result<Vec<Stats>> {
+    require(columns.len() == 3, "statistics take three columns: n, mean and M2")?;
+    let (n, mean, m2) = (numbers(&columns[0])?, numbers(&columns[1])?, numbers(&columns[2])?);
+    Ok((0..n.len()).map(|row| Stats { n: n.value(row), mean: mean.value(row), m2: m2.value(row) }).collect())
+}
+
+/// The priors of those segments that are large enough to learn from. All of a segment's groups must be here.
+pub fn segments(summaries: Input, options: &FitOptions) -> Result<Vec<Segment>> {
+    on_engine(options, |engine| {
+        Ok(learn_segments(&mut gather(summaries, options, engine)?, &options.prior_by, &options.recipe()?, engine)?.0)
+    })
+}
+
+/// The priors, unless there are no groups to learn from, and what the user should know about them.
+pub fn learn(
+    survey: &dyn Survey,
+    segments: Vec<Segment>,
+    options: &FitOptions,
+) -> Result<(Option<Priors>, Vec<&'static str>)> {
+    let recipe = options.recipe()?;
+    if recipe.fixed().is_none() && survey.groups()? == 0 {
+        return Ok((None, Vec::new()));
+    }
+    let learned = recipe.learn(survey)?;
+    let priors = Priors { overall: learned.population, prior_by: options.prior_by.clone(), segments };
+    Ok((Some(priors), if options.prior_by.is_empty() { learned.notes } else { Vec::new() }))
+}
+
+/// The result's rows for these summaries, under the priors in `footer`.
+pub fn estimates(summaries: Input, footer: &Footer, options: &FitOptions) -> Result<Vec<RecordBatch>> {
+    on_engine(options, |engine| {
+        let (backends, groups) = (Backends::start(engine), gather(summaries, options, engine)?);
+        require(footer.priors.is_some() || groups.len() == 0, "the footer has no prior")?;
+        let columns = select(footer, &options.quantiles, &options.columns)?;
+        let table = Table::new(footer, columns, &groups.keys, &backends, groups.len() as u64)?;
+        let (mut output, blocks) = (Output::memory(usize::MAX), groups.blocks(BLOCK_GROUPS).into_iter().map(Ok));
+        output.write(&table.schema, None, blocks, |pages| Ok(vec![table.rows(groups.block(&pages)?)?.0]))?;
+        output.commit(Replace::Anything)
+    })
+}
+
+fn on_engine<T: Send>(options: &FitOptions, work: impl FnOnce(&Engine) -> Result<T> + Send) -> Result<T> {
+    let engine = Engine::start(&options.resources, false)?;
+    engine.run(|| work(&engine))
+}
+
+fn summary_names(by: &[String]) -> [String; 4] {
+    ["n", "mean", "m2", "hash"].map(|name| unclashed(name, by.iter()))
+}
+
+fn gather(summaries: Input, options: &FitOptions, engine: &Engine) -> Result<Groups> {
+    let (by, _) = options.input.names()?;
+    let scan = Scan::open(summaries.sources(false, engine)?, &Request::new(&by, &summary_names(&by)[..3]), engine)?;
+    let mut reduction = Reduction::new(KeySchema::new(scan.key_fields()), engine);
+    reduction.add(&scan, |batch, shuffle, _| {
+        shuffle.add_unchanged(batch.keys, &statistics(batch.values)?.into_iter().map(Moments::from).collect::<Vec<_>>())
+    })?;
+    reduction.finish()
+}
+
+fn tabulate(groups: &Groups) -> Result<Vec<RecordBatch>> {
+    let by: Vec<String> = groups.keys.fields.iter().map(|field| field.name().clone()).collect();
+    let types = [DataType::Float64, DataType::Float64, DataType::Float64, DataType::Int64];
+    let added = summary_names(&by).into_iter().zip(types).map(|(name, kind)| Arc::new(Field::new(name, kind, true)));
+    let schema = Arc::new(Schema::new(groups.keys.fields.iter().cloned().chain(added).collect::<Fields>()));
+    let mut output = Output::memory(usize::MAX);
+    output.write(&schema, None, groups.blocks(BLOCK_GROUPS).into_iter().map(Ok), |pages| {
+        let (Block { mut keys, n, mean, m2 }, mut hashes) = (groups.block(&pages)?, Vec::new());
+        for page in pages {
+            groups.visit(&page.load()?, |key, _| hashes.push(signed(hash(key))))?;
+        }
+        keys.extend([n, mean, m2].map(|column| Arc::new(Float64Array::from(column)) as ArrayRef));
+        keys.push(Arc::new(Int64Array::from(hashes)));
+        Ok(vec![RecordBatch::try_new(schema.clone(), keys)?])
+    })?;
+    output.commit(Replace::Anything)
+}
