@@ -61,7 +61,7 @@ def statistics(summary: pa.Table) -> tuple[NDArray[np.int64], Floats, Floats]:
     return summary["n"].to_numpy().astype(np.int64), summary["mean"].to_numpy(), summary["var"].to_numpy()
 
 
-def write_posterior(summary: pa.Table, keys: list[str], out: Path) -> None:
+def posterior(summary: pa.Table, keys: list[str]) -> pa.Table:
     """The default columns of `groupbayes fit`."""
     n, mean, var = statistics(summary)
     sizes = np.flatnonzero(np.bincount(n))
@@ -93,7 +93,11 @@ def write_posterior(summary: pa.Table, keys: list[str], out: Path) -> None:
         "log_evidence": evidence,
         "elbo": evidence - gap,
     }
-    pq.write_table(pa.table(columns), out, use_dictionary=False)
+    return pa.table(columns)
+
+
+def write_posterior(summary: pa.Table, keys: list[str], out: Path) -> None:
+    pq.write_table(posterior(summary, keys), out, use_dictionary=False)
 
 
 def upsert_parquet(state: Path, batch: Path, new_state: Path, out: Path) -> None:
