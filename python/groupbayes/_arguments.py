@@ -61,6 +61,5 @@ def to_source(data: Data | None, wanted: Sequence[str] = ()) -> ArrowStream | li
         return cast(ArrowStream, data)
     paths = list(data) if isinstance(data, Sequence) and not isinstance(data, str) else [] if data is None else [data]
     if not all(isinstance(path, str | os.PathLike) for path in paths):
-        hint = "; groupbayes.spark takes Spark's frames" if library == "pyspark" else ""
-        raise TypeError(f"expected paths, or a table with __arrow_c_stream__, not {type(data).__name__}{hint}")
+        raise TypeError(f"expected paths, or a table with __arrow_c_stream__, not {type(data).__name__}")
     return cast(list[Path], paths)

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 try:
     import pyarrow as pa
@@ -22,6 +22,8 @@ from ._arguments import ArrowStream, Backend, Model, Names, Path, Prior, Transfo
 from .errors import DataError, UsageError
 
 __all__ = ["fit", "score", "summary"]
+
+_Batches: TypeAlias = Iterator[pa.RecordBatch]
 
 # The key of a result's facts in the metadata of its last column, which Spark keeps in its Parquet files and tables.
 _FACTS = "groupbayes"
@@ -117,14 +119,14 @@ def score(
     estimates = fit.select(sql.struct(*map(_column, needed)).alias(carried))
     same_keys = reduce(Column.__and__, (_column(key).eqNullSafe(sql.col(carried).getField(key)) for key in by))
 
-    def score_part(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def score_part(batches: _Batches) -> _Batches:
         for joined in _gathered(batches):
             known = pa.Table.from_struct_array(joined[carried].drop_null())
             distinct = known.group_by(needed, use_threads=False).aggregate([])
             scores, _ = _native.score(joined.drop_columns(carried), distinct, footer, [*flags, _task_threads()])
             yield from pa.RecordBatchReader.from_stream(scores)
 
-    return df.join(estimates, same_keys, "left").mapInArrow(score_part, _schema(df.schema.fields, no_scores))
+    return _map_batches(df.join(estimates, same_keys, "left"), _schema(df.schema.fields, no_scores), score_part)
 
 
 class _Survey:
@@ -153,14 +155,23 @@ def _segments(groups: DataFrame, prior_by: list[str], flags: list[str]) -> list[
 def _map(df: DataFrame, schema: StructType | str, step: Callable[[ArrowStream], ArrowStream]) -> DataFrame:
     """Apply `step` to each partition that has rows."""
 
-    # Spark would answer an equal plan from its cache, even if the files under it had been replaced since.
-    def apply(batches: Iterable[pa.RecordBatch], _unique: str = uuid.uuid4().hex) -> Iterator[pa.RecordBatch]:
-        rest = iter(batches)
-        if (first := next(rest, None)) is not None:
-            part = pa.RecordBatchReader.from_batches(first.schema, chain([first], rest))
+    def apply(batches: _Batches) -> _Batches:
+        if (first := next(batches, None)) is not None:
+            part = pa.RecordBatchReader.from_batches(first.schema, chain([first], batches))
             yield from pa.RecordBatchReader.from_stream(step(part))
 
-    return df.mapInArrow(apply, schema)
+    return _map_batches(df, schema, apply)
+
+
+def _map_batches(df: DataFrame, schema: StructType | str, step: Callable[[_Batches], _Batches]) -> DataFrame:
+    """`mapInArrow`, which by itself fails on names with dots or backticks."""
+    names = df.columns
+
+    # Spark would answer an equal plan from its cache, even if the files under it had been replaced since.
+    def apply(batches: Iterable[pa.RecordBatch], _unique: str = uuid.uuid4().hex) -> _Batches:
+        return step(batch.rename_columns(names) for batch in batches)
+
+    return df.toDF(*(f"c{place}" for place in range(len(names)))).mapInArrow(apply, schema)
 
 
 def _collect(df: DataFrame, step: Callable[[ArrowStream], list[str]]) -> list[str]:
@@ -168,7 +179,7 @@ def _collect(df: DataFrame, step: Callable[[ArrowStream], list[str]]) -> list[st
     return [row.answer for row in answers.collect()]
 
 
-def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def _gathered(batches: _Batches) -> Iterator[pa.Table]:
     held, rows = [], 0
     for batch in batches:
         held.append(batch)

@@ -1,4 +1,3 @@
-import itertools
 import signal
 import subprocess
 import sys
@@ -55,7 +54,7 @@ def test_ctrl_c_stops_an_endless_fit_while_other_threads_run():
     reading = threading.Event()
 
     def endless():
-        for _ in itertools.count():
+        while True:
             yield BATCH
             reading.set()
 

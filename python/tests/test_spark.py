@@ -127,7 +127,8 @@ def test_we_read_a_folder_that_spark_partitioned(rows, flights, tmp_path):
     rows.selectExpr(part, "dest", "arr_delay").write.partitionBy("origin").parquet(str(tmp_path / "rows"))
     renamed = flights.with_columns(pl.col("origin").replace({"JFK": None, "LGA": "a/b=c %"}))
     by = ["origin", "dest"]
-    assert_same(groupbayes.fit(tmp_path / "rows", by, "arr_delay"), groupbayes.fit(renamed, by, "arr_delay"), by)
+    found, expected = (groupbayes.fit(data, by, "arr_delay", prior=PRIOR) for data in (tmp_path / "rows", renamed))
+    assert_same(found, expected, by)
 
 
 def test_mistakes_are_named(rows):
@@ -137,8 +138,6 @@ def test_mistakes_are_named(rows):
         groupbayes.spark.fit(rows, "dest", "arr_delay", calibrate=True)
     with pytest.raises(groupbayes.DataError, match="has no prior"):
         groupbayes.spark.score(rows, rows)
-    with pytest.raises(TypeError, match=r"groupbayes\.spark"):
-        groupbayes.fit(rows, "dest", "arr_delay")
     with pytest.raises(PythonException, match="--transform log needs values above 0"):
         groupbayes.spark.fit(rows, "dest", "arr_delay", transform="log")
 
