@@ -1,10 +1,13 @@
 import datetime
 import decimal
+import json
 import os
+import tempfile
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyspark.errors import PythonException
 
@@ -13,9 +16,8 @@ import groupbayes.spark
 from support import FLIGHTS, assert_same, run_examples
 
 PRIOR = {"mu": 0, "kappa": 1, "alpha": 1, "beta": 1}
-ROUNDING = 1e-11
-# The search for a prior finds its logarithms to about 1e-10, and less closely where the likelihood is flat.
-SEARCH = 1e-8
+# The search for alpha magnifies rounding: on one machine, shuffling these rows moves it by up to 4e-8.
+SEARCH = 1e-6
 
 
 @pytest.fixture(scope="module")
@@ -24,10 +26,21 @@ def rows(spark):
     return spark.read.parquet(str(FLIGHTS)).repartition(3).cache()
 
 
-def assert_same_fit(df, local, by, tolerance=SEARCH, **keywords):
-    found, expected = groupbayes.spark.fit(df, by, **keywords), groupbayes.fit(local, by, **keywords)
-    assert groupbayes.spark.summary(found).get("prior") == pytest.approx(expected.prior, rel=tolerance)
-    assert_same(found.toArrow(), expected, by, tolerance)
+def priors(summary):
+    segments = {tuple(segment["key"]): segment["prior"] for segment in summary.get("segments", [])}
+    return {(key, name): prior[name] for key, prior in (segments | {(): summary["prior"]}).items() for name in prior}
+
+
+def assert_same_fit(df, local, by, **keywords):
+    """Spark finds the priors of one machine, and under the very same priors the same estimates but for rounding."""
+    found, alone = groupbayes.spark.fit(df, by, **keywords), groupbayes.fit(local, by, **keywords)
+    table, facts = found.toArrow(), groupbayes.spark.summary(found)
+    assert priors(facts) == pytest.approx(priors(alone.summary), rel=SEARCH)
+    assert_same(table, alone, by, SEARCH)
+    with tempfile.NamedTemporaryFile(suffix=".parquet") as file:
+        pq.write_table(table.replace_schema_metadata({"groupbayes": json.dumps(facts)}), file.name)
+        expected = groupbayes.fit(local, by, **keywords | {"prior": file.name})
+    assert_same(table, expected, by)
     return found, expected
 
 
@@ -92,7 +105,7 @@ def test_awkward_keys_fit_and_score(spark):
         }
     )
     df = spark.createDataFrame(table).repartition(4)
-    found, expected = assert_same_fit(df, table, table.column_names[:4], ROUNDING, prior=PRIOR)
+    found, expected = assert_same_fit(df, table, table.column_names[:4], prior=PRIOR)
     assert_same(groupbayes.spark.score(df, found).toArrow(), expected.score(table), "id")
 
 
@@ -110,7 +123,7 @@ def test_scores_equal_those_of_one_machine(spark, rows, flights, tmp_path):
     found.write.parquet(str(tmp_path / "fit"))
     scores = groupbayes.spark.score(rows.where("month = 12"), spark.read.parquet(str(tmp_path / "fit")))
     assert expected.score(new).summary["rows_unseen"] > 0
-    assert_same(scores.toArrow(), expected.score(new), flights.columns, SEARCH)
+    assert_same(scores.toArrow(), expected.score(new), flights.columns)
 
 
 def test_spark_reads_our_result_scores_with_it_and_reuses_its_prior(spark, rows, flights, tmp_path):
@@ -119,7 +132,7 @@ def test_spark_reads_our_result_scores_with_it_and_reuses_its_prior(spark, rows,
     assert_same(spark.read.parquet(str(path)).toArrow(), result, "dest", 0)
     scores = groupbayes.spark.score(rows, path, below=0.01)
     assert_same(scores.toArrow(), result.score(flights, below=0.01), flights.columns)
-    assert_same_fit(rows, FLIGHTS, "dest", ROUNDING, value="dep_delay", prior=path)
+    assert_same_fit(rows, FLIGHTS, "dest", value="dep_delay", prior=path)
 
 
 def test_we_read_a_folder_that_spark_partitioned(rows, flights, tmp_path):
