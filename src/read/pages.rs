@@ -13,6 +13,8 @@ use crate::storage::{BlockReader, Handle};
 /// A page may claim this much without being questioned, since some writers misstate a chunk's total.
 const TRUSTED_PAGE_BYTES: u64 = 16 << 20;
 
+const DICTIONARY_PAGE: u64 = 2;
+
 /// Bytes that will be read from front to back: a column chunk, or the footer.
 pub struct Span {
     pub range: Range<u64>,
@@ -81,18 +83,32 @@ impl Pages {
     /// The crate allocates whatever a page header claims, so the claim is held against the footer first.
     fn check_header(&self, start: u64) -> Result<()> {
         let Some((span, _)) = self.span(start) else { return Ok(()) };
-        // In Thrift's compact form: the page type in two bytes, a tag, and the size as a zigzag varint.
-        let [0x15, _, 0x15, varint @ ..] = &self.fetch(start, 8.min(span.range.end - start))?[..] else {
-            return Ok(());
+        let (header, most_bytes) =
+            (self.fetch(start, 32.min(span.range.end - start))?, span.uncompressed.max(TRUSTED_PAGE_BYTES));
+        // In Thrift's compact form: the type, two sizes, perhaps a checksum, and a struct that opens with a count.
+        let rest = &mut &header[..];
+        let (kind, bytes, _, _) = (next_integer(rest), next_integer(rest), next_integer(rest), next_integer(rest));
+        let entries = rest.split_off_first().and_then(|_| next_integer(rest)).filter(|_| kind == Some(DICTIONARY_PAGE));
+        let cause = match (bytes, entries) {
+            (Some(bytes), _) if bytes > most_bytes => {
+                format!("a page claims {bytes} bytes, in a column of {}", span.uncompressed)
+            }
+            (Some(bytes), Some(entries)) if entries > bytes.max(1) => {
+                format!("a dictionary of {bytes} bytes claims {entries} entries")
+            }
+            _ => return Ok(()),
         };
-        let length = varint.iter().take(4).take_while(|&&byte| byte >= 0x80).count() + 1;
-        let claimed = varint.iter().take(length).rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)) / 2;
-        if claimed > span.uncompressed.max(TRUSTED_PAGE_BYTES) {
-            let cause = format!("damaged: a page claims {claimed} bytes, in a column of {}", span.uncompressed);
-            return Err(Error::data(&self.0.handle.name, cause));
-        }
-        Ok(())
+        Err(Error::data(&self.0.handle.name, format_args!("damaged: {cause}")))
     }
+}
+
+/// Takes the next field of a Thrift struct, if it is a 32-bit integer. The sign is dropped.
+fn next_integer(rest: &mut &[u8]) -> Option<u64> {
+    let varint = rest.strip_prefix(&[0x15])?;
+    let (varint, after) =
+        varint.split_at_checked(varint.iter().take(4).take_while(|&&byte| byte >= 0x80).count() + 1)?;
+    *rest = after;
+    Some(varint.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)) / 2)
 }
 
 impl Length for Pages {

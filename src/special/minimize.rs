@@ -1,7 +1,7 @@
 //! Damped Newton minimisation of a smooth function of a few numbers.
 //!
-//! The last steps follow derivatives, not comparisons of values, so the minimum is found to about
-//! 1e-10 and does not jump with the rounding of the data.
+//! The last steps follow derivatives, not comparisons of values, so the rounding of the data
+//! moves the minimum by no more than about 1e-7.
 
 /// The step of the central differences. Coordinates should vary on a scale of about one.
 const PROBE: f64 = 1e-3;

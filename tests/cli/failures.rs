@@ -69,6 +69,19 @@ fn random_damage_ends_in_a_result_or_a_message() {
 }
 
 #[test]
+fn sizes_that_a_page_claims_are_checked_before_they_are_allocated() {
+    let dir = Dir::with(&sample(5, 5));
+    let intact = dir.read("in.parquet");
+    // The first page is the keys' dictionary: its type, 40 bytes twice, and 5 entries, as zigzag varints.
+    assert_eq!(intact[4..13], [0x15, 4, 0x15, 80, 0x15, 80, 0x4c, 0x15, 10]);
+    for (place, claim) in [(7, "2147483647 bytes"), (12, "2147483647 entries")] {
+        let huge = [0xfe, 0xff, 0xff, 0xff, 0x0f];
+        dir.write("huge.parquet", [&intact[..place], &huge, &intact[place + 1..30], &intact[34..]].concat());
+        dir.fails(1, "fit huge.parquet", &["huge.parquet", claim]);
+    }
+}
+
+#[test]
 fn an_unwritable_destination_is_named() {
     let dir = Dir::with(&sample(5, 5));
     dir.write("folder.parquet/keep", "");
