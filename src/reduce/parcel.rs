@@ -40,12 +40,8 @@ impl Parcel {
         }
         // The processor cannot follow this many streams by itself.
         prefetch(self.latest.as_ptr().wrapping_add(self.latest.len() + 16));
-        if key.len() <= 3 {
-            self.latest.extend(key.iter().chain(payload).copied());
-        } else {
-            self.latest.extend_from_slice(key);
-            self.latest.extend_from_slice(payload);
-        }
+        self.latest.extend_from_slice(key);
+        self.latest.extend_from_slice(payload);
     }
 
     #[cold]

@@ -11,12 +11,13 @@ use fearless_simd_macros::simd;
 use super::direct::{ByCode, ByOffset};
 use super::moments::Moments;
 use super::parcel::{PARTITIONS, Parcels};
-use super::table::{CACHED_RECORDS, Table, Tables, starts_with};
+use super::table::{Table, Tables, starts_with};
 use crate::error::Result;
 use crate::key::{Encoder, KeySchema, Lane, unrolled};
 
-/// Groups that a chunk may gather on trial.
+/// Groups that a chunk may gather on trial, and the most that fit in a core's cache.
 const TRIAL_GROUPS: usize = 4096;
+const CACHED_GROUPS: usize = 16_384;
 /// Rows that are looked at to tell whether keys come in runs.
 const RUN_SAMPLE: usize = 256;
 
@@ -41,7 +42,7 @@ struct Local {
 impl Local {
     /// The table for these keys, if combining still pays. One that has outgrown the cache starts afresh.
     fn table_for(&mut self, lane: &Lane, parcels: &mut Parcels) -> Option<&mut Table<Moments>> {
-        let (groups, is_full) = (self.tables.len(), self.tables.len() + lane.len() / 4 > CACHED_RECORDS);
+        let (groups, is_full) = (self.tables.len(), self.tables.len() + lane.len() / 4 > CACHED_GROUPS);
         // Long keys cost more to shuffle, so fewer repeats make up for the detour.
         let least_repeats = if !is_full {
             1.25

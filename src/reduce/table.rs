@@ -13,9 +13,8 @@ use crate::key::{hash, unrolled};
 const LOOKAHEAD: usize = 16;
 /// With half the slots free, over 99% of keys are within this many slots of their own.
 const WINDOW: usize = 8;
-/// A table of up to this many records fits in a core's cache. There, probes cost more than misses,
-/// so it keeps three slots in four free, and is not prefetched.
-pub const CACHED_RECORDS: usize = 16_384;
+/// Up to this many records, three slots in four stay free, and a plain probe beats guessing and prefetching.
+const SPARSE_RECORDS: usize = 4096;
 
 #[derive(Clone)]
 pub struct Table<P> {
@@ -117,7 +116,7 @@ impl<P: Pod> Table<P> {
         self.pages[page].extend_from_slice(bytemuck::cast_slice(&[P::zeroed()]));
         self.len += 1;
         self.slots[slot] = hash & !((self.slots.len() - 1) as u32) | self.len as u32;
-        if self.len * if self.len <= CACHED_RECORDS { 4 } else { 2 } > self.slots.len() {
+        if self.len * if self.len <= SPARSE_RECORDS { 4 } else { 2 } > self.slots.len() {
             self.grow();
         }
         (page, offset)
@@ -125,7 +124,7 @@ impl<P: Pod> Table<P> {
 
     #[cold]
     fn grow(&mut self) {
-        let size = self.slots.len() * if self.slots.len() < CACHED_RECORDS { 4 } else { 2 };
+        let size = self.slots.len() * if self.slots.len() <= SPARSE_RECORDS { 4 } else { 2 };
         let mask = u32::try_from(size - 1).expect("a partition holds fewer than 2³¹ groups");
         let (mut slots, mut number) = (vec![0; size], 0);
         unrolled(
@@ -180,7 +179,7 @@ impl<P: Pod> Table<P> {
     /// record's number, those words and the key's payload.
     #[inline(always)]
     pub fn update(&mut self, records: &[u64], extra: usize, mut update: impl FnMut(usize, &[u64], &mut P)) {
-        if self.len * (self.width + Self::PAYLOAD) > CACHED_RECORDS * (1 + Self::PAYLOAD) {
+        if self.len > SPARSE_RECORDS {
             return self.update_far(records, extra, update);
         }
         unrolled(
