@@ -6,6 +6,7 @@
 mod columns;
 mod csv;
 mod discover;
+mod footer;
 mod input;
 mod pages;
 mod parquet;
@@ -20,8 +21,8 @@ use rayon::prelude::*;
 pub use self::columns::{convert, is_binary, is_text, numbers, widen};
 pub use self::csv::{Decimal, starts_like_formula};
 pub use self::discover::partition_values;
+pub use self::footer::{WRITER, footer, footer_text};
 pub use self::input::{Input, Source};
-pub use self::parquet::{WRITER, footer, footer_text};
 pub use self::part::Part;
 use self::part::unify;
 use crate::engine::Engine;

@@ -10,42 +10,17 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::basic::{Encoding, Type};
 use parquet::column::page::PageReader;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetStatisticsPolicy, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::columns::{is_binary, is_text, plain};
+use super::footer::{WRITER, footer};
 use super::input::Stored;
 use super::pages::{Pages, Span};
 use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, MOST_PIECE_ROWS, Pick, Piece, Pieces, Role};
 use crate::error::{Error, Result};
 use crate::parallel::Relay;
 use crate::storage::Handle;
-
-/// How the `created_by` of our own files begins, and the key of their JSON.
-pub const WRITER: &str = "groupbayes";
-/// Most footers fit in this, which saves a request on S3.
-const FOOTER_GUESS_BYTES: u64 = 64 << 10;
-
-pub fn footer(handle: &Handle) -> Result<ArrowReaderMetadata> {
-    let tail = Span {
-        range: handle.size.saturating_sub(FOOTER_GUESS_BYTES.min(handle.least_read()))..handle.size,
-        uncompressed: u64::MAX,
-    };
-    let pages = Pages::new(handle.clone(), vec![tail])?;
-    let options = ArrowReaderOptions::new()
-        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
-        .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    pages.decode("not Parquet, or truncated or damaged", || {
-        // The Arrow schema that a writer embeds is only a hint, and Polars puts types of its own in it.
-        let load = |skip| ArrowReaderMetadata::load(&pages, options.clone().with_skip_arrow_metadata(skip));
-        load(false).or_else(|_| load(true))
-    })
-}
-
-/// The JSON that a footer holds under our name.
-pub fn footer_text(metadata: &ParquetMetaData) -> Option<&str> {
-    metadata.file_metadata().key_value_metadata()?.iter().find(|entry| entry.key == WRITER)?.value.as_deref()
-}
 
 /// What planning needs of a footer. The footer itself is read again later, since those of
 /// thousands of wide files would not fit in memory together.
