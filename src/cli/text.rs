@@ -80,7 +80,10 @@ pub fn note_lines(notes: &[String]) -> impl Iterator<Item = String> {
 fn prior_line(footer: &Footer) -> Option<String> {
     let (priors, prior) = (footer.priors.as_ref()?, footer.prior()?);
     let typical = prior.posterior(Default::default());
-    let worth = |rows: f64| format!("worth {} rows", short(format!("{rows:.2e}").parse().unwrap_or(rows)));
+    let worth = |rows: f64| match short(format!("{rows:.2e}").parse().unwrap_or(rows)) {
+        one if one == "1" => "worth 1 row".to_string(),
+        rows => format!("worth {rows} rows"),
+    };
     let (mean, sd) = (short(typical.mean), short(typical.sd));
     let belief = match prior {
         Prior::NormalGamma { .. } => {

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::tally::Tally;
 use crate::reduce::Stats;
-use crate::special::gamma::log_gamma_ratio;
+use crate::special::gamma::log_gamma_ratios;
 use crate::special::lanes::{self, LANES};
 use crate::special::minimize::minimize;
 
@@ -32,6 +32,7 @@ impl Spreads {
     /// Minus the log likelihood of `squares`, less a constant, at ln α and ln(β/α).
     pub fn loss(&self, squares: &[f64], [log_alpha, log_variance]: [f64; 2]) -> f64 {
         let (alpha, beta) = (log_alpha.exp(), (log_alpha + log_variance).exp());
+        let ratio = log_gamma_ratios(alpha);
         let misfit = |(df, squares)| dispatch!(Level::new(), simd => misfit(simd, df, squares, alpha, beta));
         let misfit: f64 = match squares.len() {
             ..=CHUNK => misfit((&self.df, squares)),
@@ -39,10 +40,7 @@ impl Spreads {
                 self.df.par_chunks(CHUNK).zip(squares.par_chunks(CHUNK)).map(misfit).collect::<Vec<f64>>().iter().sum()
             }
         };
-        misfit
-            + self
-                .sizes
-                .sum(|class| class.rows / 2.0 * log_variance - class.groups * log_gamma_ratio(alpha, class.n() / 2.0))
+        misfit + self.sizes.sum(|class| class.rows / 2.0 * log_variance - class.groups * ratio(class.n() / 2.0))
     }
 
     /// ln α and ln(β/α), with a penalty that keeps α finite when the groups' variances look alike.

@@ -17,7 +17,13 @@ pub fn stirling_remainder(alpha: f64) -> f64 {
 
 /// lnΓ(α + h) − lnΓ(α) − h ln α, which tends to zero as α grows.
 pub fn log_gamma_ratio(alpha: f64, h: f64) -> f64 {
-    (alpha + h - 0.5) * (h / alpha).ln_1p() - h + stirling_remainder(alpha + h) - stirling_remainder(alpha)
+    log_gamma_ratios(alpha)(h)
+}
+
+/// [`log_gamma_ratio`] as a function of h, for many with one α.
+pub fn log_gamma_ratios(alpha: f64) -> impl Fn(f64) -> f64 {
+    let remainder = stirling_remainder(alpha);
+    move |h| (alpha + h - 0.5) * (h / alpha).ln_1p() - h + stirling_remainder(alpha + h) - remainder
 }
 
 /// KL(q ‖ posterior) for the best mean-field q of a Normal-Gamma posterior of shape α:
