@@ -50,7 +50,7 @@ pub struct Resources {
     /// Worker threads [default: one per core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
-    /// Keep groups on disk, in TMPDIR, past this much memory, such as 2GB [default: 80% of the machine or cgroup]
+    /// Keep groups on disk, in TMPDIR, past this much memory, such as 2GB; `score` keeps them in memory [default: 80% of the machine or cgroup]
     #[arg(long, value_name = "SIZE", value_parser = bytes)]
     pub memory_limit: Option<u64>,
     /// Receives progress, and may cancel.
