@@ -10,7 +10,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
+use arrow::array::{Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 
 use super::priors::Plan;
@@ -21,9 +21,11 @@ use crate::error::{Result, require};
 use crate::kernel::Backends;
 use crate::key::{KeySchema, hash};
 use crate::prior::{Priors, Segment, Survey, learn_segments};
-use crate::read::{Input, Request, Scan, numbers};
-use crate::reduce::{BLOCK_GROUPS, Block, Groups, Moments, Reduction, Stats};
+use crate::read::{Input, Request, Scan};
+pub use crate::reduce::statistics;
+use crate::reduce::{BLOCK_GROUPS, Groups, Reduction};
 use crate::result::{Footer, Table, select};
+use crate::state::add_groups;
 use crate::storage::Replace;
 use crate::write::{Output, unclashed};
 
@@ -56,13 +58,6 @@ pub fn summarize(rows: Input, options: &FitOptions) -> Result<Vec<RecordBatch>> 
 /// One summary for each key among these summaries.
 pub fn merge(summaries: Input, options: &FitOptions) -> Result<Vec<RecordBatch>> {
     on_engine(options, |engine| tabulate(&gather(summaries, options, engine)?))
-}
-
-/// The statistics in three columns of n, mean and M2.
-pub fn statistics(columns: &[ArrayRef]) -> Result<Vec<Stats>> {
-    require(columns.len() == 3, "statistics take three columns: n, mean and M2")?;
-    let (n, mean, m2) = (numbers(&columns[0])?, numbers(&columns[1])?, numbers(&columns[2])?);
-    Ok((0..n.len()).map(|row| Stats { n: n.value(row), mean: mean.value(row), m2: m2.value(row) }).collect())
 }
 
 /// The priors of those segments that are large enough to learn from. All of a segment's groups must be here.
@@ -113,9 +108,7 @@ fn gather(summaries: Input, options: &FitOptions, engine: &Engine) -> Result<Gro
     let (by, _) = options.input.names()?;
     let scan = Scan::open(summaries.sources(false, engine)?, &Request::new(&by, &summary_names(&by)[..3]), engine)?;
     let mut reduction = Reduction::new(KeySchema::new(scan.key_fields()), engine);
-    reduction.add(&scan, |batch, shuffle, _| {
-        shuffle.add_unchanged(batch.keys, &statistics(batch.values)?.into_iter().map(Moments::from).collect::<Vec<_>>())
-    })?;
+    add_groups(&mut reduction, &scan, 1.0)?;
     reduction.finish()
 }
 
@@ -126,13 +119,12 @@ fn tabulate(groups: &Groups) -> Result<Vec<RecordBatch>> {
     let schema = Arc::new(Schema::new(groups.keys.fields.iter().cloned().chain(added).collect::<Fields>()));
     let mut output = Output::memory(usize::MAX);
     output.write(&schema, None, groups.blocks(BLOCK_GROUPS).into_iter().map(Ok), |pages| {
-        let (Block { mut keys, n, mean, m2 }, mut hashes) = (groups.block(&pages)?, Vec::new());
+        let (mut columns, mut hashes) = (groups.block(&pages)?.into_columns(), Vec::new());
         for page in pages {
             groups.visit(&page.load()?, |key, _| hashes.push(signed(hash(key))))?;
         }
-        keys.extend([n, mean, m2].map(|column| Arc::new(Float64Array::from(column)) as ArrayRef));
-        keys.push(Arc::new(Int64Array::from(hashes)));
-        Ok(vec![RecordBatch::try_new(schema.clone(), keys)?])
+        columns.push(Arc::new(Int64Array::from(hashes)));
+        Ok(vec![RecordBatch::try_new(schema.clone(), columns)?])
     })?;
     output.commit(Replace::Anything)
 }

@@ -23,12 +23,9 @@ impl Plan {
             None => Ok(()),
         };
         let (priors, calibration) = match &options.prior {
-            PriorSource::Priors(priors) => (priors.as_ref().clone(), None),
             PriorSource::File(path) => {
                 let (footer, name) = (Estimates::open(path)?.footer().clone(), path.display());
-                let flag = footer
-                    .transform
-                    .map_or("no --transform".into(), |transform| format!("--transform {}", transform.name()));
+                let flag = Transform::flag(footer.transform);
                 require(footer.transform == transform, format_args!("the prior of {name} needs {flag}"))?;
                 (
                     footer.priors.ok_or_else(|| Error::data(name, "it has no groups, and so no prior"))?,

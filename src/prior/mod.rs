@@ -144,8 +144,6 @@ pub enum PriorSource {
     Numbers(Vec<(String, f64)>),
     /// The prior of an earlier result file.
     File(PathBuf),
-    /// The priors of an earlier fit on the same scale, with their segments and limits.
-    Priors(Box<Priors>),
 }
 
 impl From<Prior> for PriorSource {

@@ -1,6 +1,8 @@
 //! Groups as Arrow columns, a block at a time, in hash order or in key order.
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array, RecordBatch, UInt32Array};
 use arrow::compute::{SortOptions, take_arrays, take_record_batch};
 use arrow::row::{RowConverter, Rows, SortField};
 
@@ -31,6 +33,12 @@ impl Block {
     #[inline]
     pub fn stats(&self, row: usize) -> Stats {
         Stats { n: self.n[row], mean: self.mean[row], m2: self.m2[row] }
+    }
+
+    /// The keys, then n, mean and M2.
+    pub fn into_columns(mut self) -> Vec<ArrayRef> {
+        self.keys.extend([self.n, self.mean, self.m2].map(|column| Arc::new(Float64Array::from(column)) as ArrayRef));
+        self.keys
     }
 
     pub fn take(&self, rows: &[u32]) -> Result<Self> {

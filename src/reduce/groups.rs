@@ -83,14 +83,12 @@ impl Folder {
 
     pub fn finish(self) -> Result<Groups> {
         let mut groups = self.groups;
-        for start in (0..groups.partitions.len()).step_by(rayon::current_num_threads()) {
-            let indices = start..groups.partitions.len().min(start + rayon::current_num_threads());
-            let spilled: Vec<usize> =
-                indices.filter(|&index| matches!(groups.partitions[index], Partition::Spilled(_))).collect();
-            let folded = spilled.par_iter().map(|&index| spill(&*groups.tables(index)?, &groups.scratch));
-            for (index, partition) in spilled.iter().zip(folded.collect::<Result<Vec<_>>>()?) {
-                groups.partitions[*index] = partition;
-            }
+        let spilled = (0..groups.partitions())
+            .into_par_iter()
+            .filter(|&index| matches!(groups.partitions[index], Partition::Spilled(_)));
+        let folded = spilled.map(|index| Ok((index, spill(&*groups.tables(index)?, &groups.scratch)?)));
+        for (index, partition) in folded.collect::<Result<Vec<_>>>()? {
+            groups.partitions[index] = partition;
         }
         Ok(groups)
     }

@@ -8,7 +8,7 @@ use fearless_simd::{Level, Simd, SimdBase, dispatch};
 use fearless_simd_macros::simd;
 
 use super::moments::{Moments, Stats};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::read::numbers;
 use crate::special::lanes::{self, LANES};
 
@@ -25,6 +25,11 @@ pub enum Transform {
 impl Transform {
     pub(crate) fn name(self) -> &'static str {
         if self == Self::Log { "log" } else { "log1p" }
+    }
+
+    /// How a message asks for this transform, or for none.
+    pub(crate) fn flag(transform: Option<Self>) -> String {
+        transform.map_or("no --transform".into(), |transform| format!("--transform {}", transform.name()))
     }
 
     /// What is added before the logarithm is taken.
@@ -125,6 +130,13 @@ pub fn usable<'a>(
         })?;
     }
     Ok(values)
+}
+
+/// The statistics in three columns of n, mean and M2.
+pub fn statistics(columns: &[ArrayRef]) -> Result<Vec<Stats>> {
+    require(columns.len() == 3, "statistics take three columns: n, mean and M2")?;
+    let (n, mean, m2) = (numbers(&columns[0])?, numbers(&columns[1])?, numbers(&columns[2])?);
+    Ok((0..n.len()).map(|row| Stats { n: n.value(row), mean: mean.value(row), m2: m2.value(row) }).collect())
 }
 
 /// Rows of SQL's `count`, `avg` and `var_samp` as moments.

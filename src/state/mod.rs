@@ -6,7 +6,7 @@ mod merge;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -16,8 +16,8 @@ pub use self::ledger::Ledger;
 pub use self::merge::{Merged, merge};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::read::{self, Request, Scan, Source, numbers};
-use crate::reduce::{BLOCK_GROUPS, Groups, Moments, Reduction, Stats, Transform};
+use crate::read::{self, Request, Scan, Source};
+use crate::reduce::{BLOCK_GROUPS, Groups, Moments, Reduction, Stats, Transform, statistics};
 use crate::result::parse_footer;
 use crate::storage::{Handle, Location, Object, Replace};
 use crate::write::{Output, Stamp, unclashed};
@@ -96,9 +96,7 @@ impl State {
     /// Fails unless these statistics are of `subject`, which `other` names.
     pub fn check_subject(&self, subject: &Subject, other: &str) -> Result<()> {
         let flags = |subject: &Subject| {
-            let transform = subject
-                .transform
-                .map_or("no --transform".into(), |transform| format!("--transform {}", transform.name()));
+            let transform = Transform::flag(subject.transform);
             format!("--by {} --value {} and {transform}", subject.by.join(","), subject.value)
         };
         if self.header.subject == *subject {
@@ -121,18 +119,14 @@ impl State {
     }
 }
 
-/// Adds the groups of a state's scan, with their weight multiplied by `fade`.
+/// Adds the groups of a scan of keys, n, mean and M2, with their weight multiplied by `fade`.
 pub fn add_groups(reduction: &mut Reduction, scan: &Scan, fade: f64) -> Result<()> {
     let added = reduction.add(scan, |batch, shuffle, _| {
-        let (n, mean, m2) = (numbers(&batch.values[0])?, numbers(&batch.values[1])?, numbers(&batch.values[2])?);
-        let faded = |((n, &mean), m2): ((&f64, &f64), &f64)| match n * fade {
+        let faded = |Stats { n, mean, m2 }| match n * fade {
             ..LEAST_WEIGHT => Moments::default(),
             n => Stats { n, mean, m2: m2 * fade }.into(),
         };
-        shuffle.add_unchanged(
-            batch.keys,
-            &n.values().iter().zip(mean.values()).zip(m2.values()).map(faded).collect::<Vec<_>>(),
-        )
+        shuffle.add_unchanged(batch.keys, &statistics(batch.values)?.into_iter().map(faded).collect::<Vec<_>>())
     });
     added.map(drop)
 }
@@ -167,9 +161,7 @@ impl Pending {
             |pages| {
                 let block = groups.block(&pages)?;
                 engine.advance(block.n.len() as u64)?;
-                let statistics =
-                    [block.n, block.mean, block.m2].map(|column| Arc::new(Float64Array::from(column)) as ArrayRef);
-                Ok(vec![RecordBatch::try_new(schema.clone(), [&block.keys[..], &statistics].concat())?])
+                Ok(vec![RecordBatch::try_new(schema.clone(), block.into_columns())?])
             },
         )?;
         Ok(Self { output, replaces: old.map(|old| old.stamp.clone()) })
