@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 import peers
 from timing import Contest
+from unseen import UNSEEN
 from varied import CSV, VARIED
 from workloads import WORKLOADS, Workload
 
@@ -87,6 +88,7 @@ class Suite:
 SUITES = {
     "workloads": Suite(fit, WORKLOADS),
     "varied": Suite(fit, VARIED),
+    "unseen": Suite(fit, UNSEEN),
     "csv": Suite(fit, CSV),
     # At 20M rows: 1M rows into 6.3M groups, and 20M rows against 1M groups.
     "state": Suite(add_to_state, {"tiny-groups": WORKLOADS["tiny-groups"]}),
