@@ -52,7 +52,8 @@ fn from_cells<'a>(cells: impl Iterator<Item = Option<&'a [u8]>>, field: &Field) 
     }
 }
 
-fn from_words(words: Int64Array, field: &Field) -> Result<ArrayRef> {
+/// Undoes [`to_words`](super::to_words).
+pub fn from_words(words: Int64Array, field: &Field) -> Result<ArrayRef> {
     match Storage::of(field.data_type()) {
         Storage::Integer(DataType::Null) => Ok(new_null_array(&DataType::Null, words.len())),
         Storage::Integer(bits) => reinterpret(&cast(&words, &bits)?, field.data_type().clone()),

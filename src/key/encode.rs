@@ -1,14 +1,14 @@
 //! Arrow columns to words.
 
-use std::ops::Range;
+use arrow::array::{Array, ArrayRef, Int64Array};
+use arrow::buffer::BooleanBuffer;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
+use fearless_simd_macros::simd;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, FixedSizeBinaryArray, Int64Array};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Float64Type, Int32Type, Int64Type};
-
-use super::{KeySchema, LONG_TAG, NULL_TAG, Storage, reinterpret};
+use super::KeySchema;
+use super::cells::{Cells, tagged_length};
 use crate::error::{Error, Result};
-use crate::read::{convert, is_text};
 
 const MOST_KEY_BYTES: usize = 64 << 20;
 /// Long keys are encoded this many bytes at a time.
@@ -45,15 +45,13 @@ impl<'a> Lane<'a> {
 
 /// Encodes batches of keys, reusing its buffers.
 pub struct Encoder<'a> {
-    schema: &'a KeySchema,
-    lengths: Vec<usize>,
-    cursors: Vec<usize>,
+    pub schema: &'a KeySchema,
     words: Vec<u64>,
 }
 
 impl<'a> Encoder<'a> {
     pub fn new(schema: &'a KeySchema) -> Self {
-        Self { schema, lengths: Vec::new(), cursors: Vec::new(), words: Vec::new() }
+        Self { schema, words: Vec::new() }
     }
 
     /// Hands every row's key to `consume`. The rows of a lane keep their order.
@@ -64,79 +62,84 @@ impl<'a> Encoder<'a> {
             one_word(words, consume);
             return Ok(());
         }
-        self.lengths.clear();
-        self.lengths.resize(rows, 0);
-        cells.iter().for_each(|column| column.measure(&mut self.lengths));
-        let (least, most) =
-            self.lengths.iter().fold((usize::MAX, 1), |(least, most), &length| (least.min(length), most.max(length)));
-        if most > MOST_KEY_BYTES {
-            return Err(Error::Data(format!(
-                "a key in column {:?} is longer than 64 MiB",
-                self.schema.fields[0].name()
-            )));
-        }
-        if rows * most <= SLICE_BYTES && width_for(least) == width_for(most) {
-            let width = width_for(most);
-            self.cursors.clear();
-            self.cursors.extend((0..rows).map(|row| row * width * 8));
-            self.write(&cells, 0..rows, rows * width);
-            consume(Lane::new(width, &self.words));
-            return Ok(());
-        }
-        let mut start = 0;
-        while start < rows {
-            let mut bytes = 0;
-            let fits = |length: &&usize| {
-                bytes += **length;
-                bytes - **length < SLICE_BYTES
-            };
-            let end = start + self.lengths[start..].iter().take_while(fits).count();
-            self.mixed_widths(&cells, start..end, consume);
-            start = end;
+        let even: Option<Vec<usize>> = cells.iter().map(Cells::even_length).collect();
+        match even.filter(|lengths| rows * lengths.iter().sum::<usize>() <= SLICE_BYTES) {
+            Some(lengths) => consume(self.even_lengths(&cells, &lengths, rows)),
+            None => self.uneven_lengths(&cells, rows, consume)?,
         }
         Ok(())
     }
 
-    fn mixed_widths(&mut self, cells: &[Cells], rows: Range<usize>, consume: &mut dyn FnMut(Lane)) {
-        let mut lanes: Vec<Vec<u32>> = Vec::new();
-        for row in rows.clone() {
-            let class = width_class(self.lengths[row]);
-            if class >= lanes.len() {
-                lanes.resize(class + 1, Vec::new());
-            }
-            lanes[class].push(row as u32);
+    /// If each column's cells are of one length, their places are known without measuring them.
+    fn even_lengths(&mut self, cells: &[Cells], lengths: &[usize], rows: usize) -> Lane<'_> {
+        let (width, mut start) = (width_for(lengths.iter().copied().map(tagged_length).sum()), 0);
+        self.words.clear();
+        self.words.resize(rows * width, 0);
+        for (column, &length) in cells.iter().zip(lengths) {
+            let keys = bytemuck::cast_slice_mut::<_, u8>(&mut self.words).chunks_exact_mut(8 * width);
+            column.write_even(keys.map(|key| &mut key[start..]), length);
+            start += tagged_length(length);
         }
-        lanes.retain(|members| !members.is_empty());
-        let widths: Vec<usize> = lanes.iter().map(|members| width_for(self.lengths[members[0] as usize])).collect();
-        self.cursors.resize(rows.end, 0);
-        let mut total = 0;
-        for (members, width) in lanes.iter().zip(&widths) {
-            for &row in members {
-                self.cursors[row as usize] = total * 8;
-                total += width;
-            }
-        }
-        self.write(cells, rows, total);
-        let mut rest = &self.words[..];
-        for (members, width) in lanes.iter().zip(widths) {
-            let words = rest.split_off(..members.len() * width).expect("the lanes fill the buffer");
-            consume(Lane { width, words, rows: Some(members) });
-        }
+        Lane::new(width, &self.words)
     }
 
-    /// Writes each row's cells at its cursor, a column at a time.
-    fn write(&mut self, cells: &[Cells], rows: Range<usize>, words: usize) {
-        self.words.clear();
-        self.words.resize(words, 0);
-        let (bytes, cursors): (&mut [u8], _) = (bytemuck::cast_slice_mut(&mut self.words), &mut self.cursors[..]);
-        for column in cells {
-            column.visit(
-                rows.clone(),
-                #[inline(always)]
-                |row, cell| cursors[row] += write_cell(&mut bytes[cursors[row]..], cell),
-            );
+    /// Writes a lane at a time, since branches on the length are then easy to predict.
+    fn uneven_lengths(&mut self, cells: &[Cells], rows: usize, consume: &mut dyn FnMut(Lane)) -> Result<()> {
+        let mut lengths = vec![0; rows];
+        cells.iter().for_each(|column| column.measure(&mut lengths));
+        let classes: Vec<u8> = dispatch!(Level::new(), simd => width_classes(simd, &lengths));
+        for members in rows_by_class(&classes) {
+            let width = width_for(lengths[members[0] as usize]);
+            if 8 * width > MOST_KEY_BYTES {
+                let column = self.schema.fields[0].name();
+                return Err(Error::Data(format!("a key in column {column:?} is longer than 64 MiB")));
+            }
+            for rows in members.chunks(SLICE_BYTES.div_ceil(8 * width)) {
+                self.words.clear();
+                self.words.resize(rows.len() * width, 0);
+                let (keys, mut written) = (bytemuck::cast_slice_mut(&mut self.words), vec![0; rows.len()]);
+                cells.iter().for_each(|column| column.write(rows, keys.chunks_exact_mut(8 * width).zip(&mut written)));
+                consume(Lane { width, words: &self.words, rows: Some(rows).filter(|rows| rows.len() < lengths.len()) });
+            }
         }
+        Ok(())
     }
+}
+
+/// Numbers the widths densely.
+#[simd]
+fn width_classes<S: Simd>(_: S, lengths: &[usize]) -> Vec<u8> {
+    let mut classes = vec![0; lengths.len()];
+    for (class, &length) in classes.iter_mut().zip(lengths) {
+        // A float's exponent and first two bits of mantissa are the three significant bits of `width_for`, rounded up.
+        let bits = (length.min(2 * MOST_KEY_BYTES).div_ceil(8).max(2) as i32 as f32).to_bits() - 1f32.to_bits();
+        *class = bits.div_ceil(1 << 21) as u8;
+    }
+    classes
+}
+
+/// The rows of each class that has any.
+fn rows_by_class(classes: &[u8]) -> Vec<Vec<u32>> {
+    let mut present = [false; 256];
+    classes.iter().for_each(|&class| present[usize::from(class)] = true);
+    let members = |class: u8| {
+        let is_member = dispatch!(Level::new(), simd => bits_of(simd, classes, class));
+        let mut members = Vec::with_capacity(is_member.count_set_bits());
+        members.extend(is_member.set_indices_u32());
+        members
+    };
+    (0..=u8::MAX).filter(|&class| present[usize::from(class)]).map(members).collect()
+}
+
+#[simd]
+fn bits_of<S: Simd>(simd: S, classes: &[u8], class: u8) -> BooleanBuffer {
+    let ((whole, rest), mut last) = (classes.as_chunks::<64>(), [0; 64]);
+    last[..rest.len()].copy_from_slice(rest);
+    let mut words = vec![0; whole.len() + 1];
+    for (word, some) in words.iter_mut().zip(whole.iter().chain([&last])) {
+        *word = u8x64::from_slice(simd, some).simd_eq(class).to_bitmask();
+    }
+    BooleanBuffer::new(words.into(), 0, classes.len())
 }
 
 fn one_word(column: &Int64Array, consume: &mut dyn FnMut(Lane)) {
@@ -158,149 +161,4 @@ fn width_for(bytes: usize) -> usize {
     let words = bytes.div_ceil(8).max(2);
     let spare = (1 << words.ilog2().saturating_sub(2)) - 1;
     (words + spare) & !spare
-}
-
-/// Numbers the widths densely.
-#[inline(always)]
-fn width_class(bytes: usize) -> usize {
-    let width = width_for(bytes);
-    let shift = width.ilog2().saturating_sub(2) as usize;
-    4 * shift + (width >> shift)
-}
-
-#[inline(always)]
-fn tagged_length(length: usize) -> usize {
-    length + if length + 1 < usize::from(LONG_TAG) { 1 } else { 5 }
-}
-
-/// Returns the bytes written. Short cells move as two overlapping pieces, which beats a call to `memcpy`.
-#[inline(always)]
-fn write_cell(target: &mut [u8], cell: Option<&[u8]>) -> usize {
-    let Some(bytes) = cell else {
-        target[0] = NULL_TAG;
-        return 1;
-    };
-    let (length, end) = (bytes.len(), tagged_length(bytes.len()));
-    target[0] = (length + 1).min(LONG_TAG.into()) as u8;
-    if end > length + 1 {
-        target[1..5].copy_from_slice(&(length as u32).to_le_bytes());
-    }
-    let target = &mut target[end - length..end];
-    let mut ends = |size: usize| {
-        target[..size].copy_from_slice(&bytes[..size]);
-        target[length - size..].copy_from_slice(&bytes[length - size..]);
-    };
-    match length {
-        4..8 => ends(4),
-        8..=16 => ends(8),
-        17..=32 => ends(16),
-        33..=64 => ends(32),
-        _ => target.copy_from_slice(bytes),
-    }
-    end
-}
-
-/// One column, in a form that does not depend on the file's types.
-enum Cells {
-    Words(Int64Array),
-    Fixed(FixedSizeBinaryArray),
-    Bytes(BinaryViewArray),
-}
-
-impl Cells {
-    fn new(column: &ArrayRef, field: &Field) -> Result<Self> {
-        let integers = |column: &dyn Array| -> Result<Int64Array> {
-            Ok(match column.as_primitive_opt::<Int32Type>() {
-                Some(narrow) => narrow.unary(i64::from),
-                None => cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
-            })
-        };
-        Ok(match Storage::of(field.data_type()) {
-            Storage::Integer(bits) => Self::Words(integers(&reinterpret(&convert(column, field)?, bits)?)?),
-            Storage::Float => {
-                // Adding zero turns −0 into 0.
-                let canonical = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits() as i64;
-                Self::Words(
-                    cast(&convert(column, field)?, &DataType::Float64)?.as_primitive::<Float64Type>().unary(canonical),
-                )
-            }
-            Storage::Fixed(width) => Self::Fixed(
-                reinterpret(&convert(column, field)?, DataType::FixedSizeBinary(width))?.as_fixed_size_binary().clone(),
-            ),
-            Storage::Bytes => Self::Bytes(match column.data_type() {
-                DataType::Dictionary(_, values) if is_text(values) => {
-                    return Self::new(&cast(column, &DataType::Utf8View)?, field);
-                }
-                text if is_text(text) => cast(column, &DataType::Utf8View)?.as_string_view().clone().to_binary_view(),
-                _ => cast(column, &DataType::BinaryView)?.as_binary_view().clone(),
-            }),
-        })
-    }
-
-    #[inline(always)]
-    fn visit(&self, rows: Range<usize>, mut each: impl FnMut(usize, Option<&[u8]>)) {
-        if let Some(nulls) = self.array().nulls().filter(|nulls| nulls.null_count() > 0) {
-            return self.visit_values(
-                rows,
-                #[inline(always)]
-                |row, cell| each(row, nulls.is_valid(row).then_some(cell)),
-            );
-        }
-        self.visit_values(
-            rows,
-            #[inline(always)]
-            |row, cell| each(row, Some(cell)),
-        );
-    }
-
-    /// Integers take four bytes where they fit, so that a few small ones share two words.
-    #[inline(always)]
-    fn visit_values(&self, rows: Range<usize>, mut each: impl FnMut(usize, &[u8])) {
-        match self {
-            Self::Words(words) => {
-                for (row, &value) in rows.clone().zip(&words.values()[rows]) {
-                    match i32::try_from(value) {
-                        Ok(narrow) => each(row, &narrow.to_le_bytes()),
-                        Err(_) => each(row, &value.to_le_bytes()),
-                    }
-                }
-            }
-            Self::Fixed(cells) => {
-                for row in rows {
-                    each(row, cells.value(row));
-                }
-            }
-            Self::Bytes(cells) => {
-                for row in rows {
-                    each(row, cells.value(row));
-                }
-            }
-        }
-    }
-
-    fn array(&self) -> &dyn Array {
-        match self {
-            Self::Words(array) => array,
-            Self::Fixed(array) => array,
-            Self::Bytes(array) => array,
-        }
-    }
-
-    /// Adds each cell's encoded length to its row's.
-    fn measure(&self, lengths: &mut [usize]) {
-        match self {
-            // A view begins with its length, so the bytes need not be found.
-            Self::Bytes(cells) if cells.null_count() == 0 => {
-                lengths
-                    .iter_mut()
-                    .zip(cells.views())
-                    .for_each(|(total, &view)| *total += tagged_length(view as u32 as usize));
-            }
-            _ => self.visit(
-                0..lengths.len(),
-                #[inline(always)]
-                |row, cell| lengths[row] += cell.map_or(1, |bytes| tagged_length(bytes.len())),
-            ),
-        }
-    }
 }

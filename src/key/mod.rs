@@ -4,6 +4,7 @@
 //! columns' cells, each behind its length, padded with zeros to one of a few widths. Equal keys get
 //! equal words whatever the file's integer width or string layout. Keys of one width form a [`Lane`].
 
+mod cells;
 mod decode;
 mod encode;
 mod text;
@@ -11,6 +12,8 @@ mod text;
 use arrow::array::{Array, ArrayRef, make_array};
 use arrow::datatypes::{DataType, FieldRef};
 
+pub use self::cells::{range_of, to_words};
+pub use self::decode::from_words;
 pub use self::encode::{Encoder, Lane};
 pub use self::text::to_text;
 use crate::error::Result;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Float64Array, PrimitiveArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Float64Type, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Decimal64Type, Fields, Float64Type, Int32Type, Int64Type, TimeUnit};
+use fearless_simd::{Level, dispatch};
 
 use crate::error::{Error, Result};
 
@@ -153,11 +154,25 @@ pub fn numbers(array: &ArrayRef) -> Result<Float64Array> {
     let floats = |array: &dyn Array| Ok(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone());
     let per_second = match array.data_type() {
         DataType::Dictionary(_, values) => return numbers(&cast(array, values)?),
+        DataType::Int32 => return Ok(divided(array.as_primitive::<Int32Type>(), 1.0)),
+        DataType::Int64 => return Ok(divided(array.as_primitive::<Int64Type>(), 1.0)),
+        DataType::Decimal64(_, scale @ 0..) => {
+            return Ok(divided(array.as_primitive::<Decimal64Type>(), 10f64.powi((*scale).into())));
+        }
         DataType::Duration(TimeUnit::Second) => 1.0,
         DataType::Duration(TimeUnit::Millisecond) => 1e3,
         DataType::Duration(TimeUnit::Microsecond) => 1e6,
         DataType::Duration(TimeUnit::Nanosecond) => 1e9,
         _ => return floats(array),
     };
-    floats(&cast(array, &DataType::Int64)?).map(|ticks: Float64Array| ticks.unary(|ticks| ticks / per_second))
+    Ok(divided(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>(), per_second))
+}
+
+/// Arrow's cast has no vector instructions for this.
+fn divided<T: ArrowPrimitiveType<Native: Into<i64>>>(integers: &PrimitiveArray<T>, divisor: f64) -> Float64Array {
+    let mut floats = vec![0.0; integers.len()];
+    dispatch!(Level::new(), _ => for (float, &integer) in floats.iter_mut().zip(integers.values()) {
+        *float = integer.into() as f64 / divisor;
+    });
+    Float64Array::new(floats.into(), integers.nulls().cloned())
 }

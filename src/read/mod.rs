@@ -6,9 +6,7 @@
 mod columns;
 mod csv;
 mod discover;
-mod footer;
 mod input;
-mod pages;
 mod parquet;
 mod part;
 
@@ -21,8 +19,8 @@ use rayon::prelude::*;
 pub use self::columns::{convert, is_binary, is_text, numbers, widen};
 pub use self::csv::{Decimal, starts_like_formula};
 pub use self::discover::partition_values;
-pub use self::footer::{WRITER, footer, footer_text};
 pub use self::input::{Input, Source};
+pub use self::parquet::{WRITER, footer, footer_text};
 pub use self::part::Part;
 use self::part::unify;
 use crate::engine::Engine;
@@ -64,8 +62,7 @@ impl<'a> Request<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// The one key of a reduction, which gains from staying dictionary-encoded.
-    OnlyKey,
+    /// It gains from staying dictionary-encoded.
     Key,
     Value,
     /// Copied to an output.

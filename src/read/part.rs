@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullArray, StringViewArray};
+use arrow::array::{ArrayRef, DictionaryArray, Int32Array, NullArray, StringViewArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
 use super::columns::{self, find_column, widen};
@@ -20,7 +20,8 @@ enum Body {
 /// Where one of the scan's columns comes from.
 enum Origin {
     Picked(usize),
-    Partition(Option<String>),
+    /// A dictionary of the one value in the path, unless that is null.
+    Partition(Option<ArrayRef>),
     Absent,
 }
 
@@ -79,7 +80,6 @@ impl Part {
             let role = match position.checked_sub(request.keys.len()) {
                 Some(value) if value < request.values.len() => Role::Value,
                 _ if request.rest => Role::Kept,
-                _ if request.keys.len() == 1 => Role::OnlyKey,
                 _ => Role::Key,
             };
             let mut field = columns::plain(&fields[place]).with_name(column);
@@ -88,7 +88,7 @@ impl Part {
                 return Err(Error::data(&name, format!("column {:?} {cause}", field.name())));
             }
             let origin = match place.checked_sub(stored.len()) {
-                Some(index) => Origin::Partition(path_values[index].clone()),
+                Some(index) => Origin::Partition(path_values[index].as_deref().map(|text| Arc::new(StringViewArray::from(vec![text])) as _)),
                 None => Origin::Picked(picks.len()),
             };
             if let Origin::Picked(_) = origin {
@@ -136,8 +136,7 @@ impl Part {
             match origin {
                 Origin::Picked(index) => picked[*index].clone(),
                 Origin::Partition(Some(text)) => {
-                    let (view, buffers, _) = StringViewArray::from(vec![text.as_str()]).into_parts();
-                    Arc::new(StringViewArray::new(vec![view[0]; rows].into(), buffers, None))
+                    Arc::new(DictionaryArray::new(Int32Array::from(vec![0; rows]), text.clone()))
                 }
                 Origin::Partition(None) | Origin::Absent => Arc::new(NullArray::new(rows)),
             }

@@ -4,11 +4,13 @@
 //! share in input order, so there are no locks, no final merge, and nothing depends on timing.
 
 mod blocks;
-mod direct;
+mod cache;
+mod grid;
 mod groups;
 mod lookup;
 mod moments;
 mod parcel;
+mod runs;
 mod shuffle;
 mod table;
 mod values;
@@ -31,6 +33,12 @@ use crate::read::{Batch, Chunk, Scan};
 
 /// What each thread shuffles before a wave is folded. Larger waves visit each table less often.
 const WAVE_BYTES: usize = 14 << 20;
+
+/// Whether these rows in this many groups suggest that there are no more than `most` groups: among g equally
+/// likely keys, about r²/2g of the first r rows repeat an earlier one.
+fn repeats_enough(rows: usize, groups: usize, most: usize) -> bool {
+    groups <= most && rows * rows.min(most / 2) <= 2 * most * (rows - groups + 4)
+}
 
 /// Reads a scan, letting `add` put each chunk into `N` shuffles. Their parcels go to `absorb`,
 /// with the shuffle's number, a wave at a time and in input order.

@@ -1,9 +1,16 @@
 //! The sufficient statistics of one group, and how rows and other groups are added to them.
 
+use std::hint::select_unpredictable;
+
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 
+use super::table::prefetch;
 use crate::special::lanes::{LANES, Lanes, load, splat};
+
+/// The moments of this many groups stay in a core's nearest cache. Others are fetched this many rows ahead.
+const NEAR_GROUPS: usize = 2048;
+const LOOKAHEAD: usize = 24;
 
 /// A group's count, mean and sum of squared deviations from that mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -53,6 +60,7 @@ impl From<Stats> for Moments {
 }
 
 impl Moments {
+    pub const WORDS: usize = size_of::<Self>() / 8;
     pub const FEW: usize = 4 * LANES;
 
     /// The moments of the first `count` values, which are at most [`Moments::FEW`].
@@ -73,7 +81,8 @@ impl Moments {
         Self::of(&values[..count])
     }
 
-    fn of(values: &[f64]) -> Self {
+    #[inline(always)]
+    pub fn of(values: &[f64]) -> Self {
         let mut moments = Self::default();
         values.iter().for_each(|&value| moments.observe(value));
         moments
@@ -83,26 +92,66 @@ impl Moments {
     #[inline(always)]
     pub fn observe(&mut self, value: f64) {
         if value.is_nan() {
-            return;
+            return self.mark();
         }
-        // Adding 2⁵² puts the count in the low bits.
-        if (self.n + (1u64 << 52) as f64).to_bits().is_multiple_of(128) {
-            *self = if self.has_rows() { self.recentred() } else { Self { shift: value, ..Self::default() } };
+        if self.is_due() {
+            if self.n == 0.0 { self.shift = value } else { self.recentre() }
         }
+        self.add(value);
+    }
+
+    /// Adds each value to the moments at its place.
+    pub fn observe_each(all: &mut [Self], places: &[u32], values: &[f64]) {
+        // Among many groups, first rows are too common to be worth a branch, and the moments are far away.
+        let later = places.get(LOOKAHEAD..).filter(|_| all.len() > NEAR_GROUPS).unwrap_or_default();
+        for ((&place, &value), &later) in places.iter().zip(values).zip(later) {
+            prefetch(all.as_ptr().wrapping_add(later as usize));
+            let moments = &mut all[place as usize];
+            if value.is_nan() {
+                moments.mark();
+                continue;
+            }
+            let is_first = moments.n.to_bits() == 0;
+            moments.shift = f64::from_bits(select_unpredictable(is_first, value.to_bits(), moments.shift.to_bits()));
+            moments.add(value);
+            if moments.is_due() {
+                moments.recentre();
+            }
+        }
+        for (&place, &value) in places[later.len()..].iter().zip(&values[later.len()..]) {
+            all[place as usize].observe(value);
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, value: f64) {
         let deviation = value - self.shift;
         self.n += 1.0;
         self.sum += deviation;
         self.squares += deviation * deviation;
     }
 
+    /// Whether the shift should move. Adding 2⁵² puts the count in the low bits.
     #[inline(always)]
-    pub fn has_rows(&self) -> bool {
-        self.n != 0.0
+    fn is_due(&self) -> bool {
+        (self.n + (1u64 << 52) as f64).to_bits().is_multiple_of(128)
     }
 
+    /// Records that the group exists, even if none of its rows has a usable value. Without rows, the shift is unused.
     #[inline(always)]
-    fn recentred(self) -> Self {
-        Self::around(self.n, self.shift, self.offset(), self.m2())
+    pub fn mark(&mut self) {
+        if self.n == 0.0 {
+            self.shift = 1.0;
+        }
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.n.to_bits() | self.shift.to_bits() != 0
+    }
+
+    #[cold]
+    fn recentre(&mut self) {
+        *self = Self::around(self.n, self.shift, self.offset(), self.m2());
     }
 
     /// The pairwise update of Chan, Golub and LeVeque (1979).

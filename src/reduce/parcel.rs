@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::table::{Table, prefetch};
+use super::table::prefetch;
 use crate::key::{Lane, hash, unrolled};
 
 /// Enough to keep many cores busy and a partition of a million groups in one core's cache,
@@ -71,10 +71,14 @@ impl Parcels {
         &mut self.shapes[place].1
     }
 
+    /// The parcels that [`partition_of`] chooses among.
+    pub fn by_hash(&mut self, shape: Shape) -> &mut [Parcel; PARTITIONS] {
+        self.of_shape(shape).try_into().expect("hashes choose among all partitions")
+    }
+
     /// Sends each key, with its payload, to the partition of its hash.
     pub fn scatter<P: Pod>(&mut self, lane: &Lane, payloads: &[P]) {
-        let parcels = self.of_shape(Shape { width: lane.width, extra: size_of::<P>() / 8 });
-        let parcels: &mut [Parcel; PARTITIONS] = parcels.try_into().expect("hashes choose among all partitions");
+        let parcels = self.by_hash(Shape { width: lane.width, extra: size_of::<P>() / 8 });
         unrolled(
             lane.width,
             #[inline(always)]
@@ -84,13 +88,6 @@ impl Parcels {
                 }
             },
         );
-    }
-
-    pub fn scatter_table<P: Pod>(&mut self, table: &Table<P>) {
-        let parcels = self.of_shape(Shape { width: table.width, extra: Table::<P>::PAYLOAD });
-        for record in table.pages.iter().flat_map(|page| page.chunks_exact(table.width + Table::<P>::PAYLOAD)) {
-            parcels[partition_of(hash(&record[..table.width]))].push(record, &[]);
-        }
     }
 
     pub fn bytes(&self) -> usize {

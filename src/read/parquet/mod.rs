@@ -1,23 +1,28 @@
-//! Parquet row groups as pieces, decoded by the stock reader.
+//! Parquet files, cut into pieces of rows.
 
+mod decoder;
+mod flat;
+mod footer;
+mod hybrid;
+mod pages;
+
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Fields, Schema, TimeUnit};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
-};
-use parquet::basic::{Encoding, Type};
+use arrow::datatypes::{DataType, Fields, TimeUnit};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::basic::Type;
 use parquet::column::page::PageReader;
+use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::columns::{is_binary, is_text, plain};
-use super::footer::{WRITER, footer};
+use self::decoder::Decoder;
+pub use self::footer::{WRITER, footer, footer_text};
+use self::pages::{Pages, Span};
+use super::columns::plain;
 use super::input::Stored;
-use super::pages::{Pages, Span};
-use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, MOST_PIECE_ROWS, Pick, Piece, Pieces, Role};
+use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, MOST_PIECE_ROWS, Pick, Piece, Pieces};
 use crate::error::{Error, Result};
 use crate::parallel::Relay;
 use crate::storage::Handle;
@@ -85,7 +90,7 @@ impl ParquetFile {
                 let file = file.clone();
                 if rows <= most_rows {
                     let read =
-                        move |emit: Emit| file.decoder(group, None)?.read(rows, &mut |batch| emit(file.picked(&batch)));
+                        move |emit: Emit| file.decoder(group, std::iter::once(0..rows))?.read(0..rows, emit);
                     return Box::new([Ok(Piece { weight: weight(rows), read: Box::new(read) })].into_iter());
                 }
                 let stripe = rows.div_ceil(rows.div_ceil(most_rows)).next_multiple_of(file.batch_rows);
@@ -117,19 +122,16 @@ fn stripes<'a>(
                 let own = (start..rows).step_by(stripe * decoders).map(|start| start..rows.min(start + stripe));
                 let decoder = match slot {
                     Some(decoder) => decoder,
-                    None => slot.insert(file.decoder(group, Some(RowSelection::from_consecutive_ranges(own, rows)))?),
+                    None => slot.insert(file.decoder(group, own)?),
                 };
                 // A lone decoder is the bottleneck, so it is passed on before its rows are used.
-                decoder.read(length, &mut |batch| {
-                    if decoders == 1 {
-                        waiting.push(batch);
-                        Ok(())
-                    } else {
-                        emit(file.picked(&batch))
-                    }
-                })
+                let mut keep = |batch| {
+                    waiting.push(batch);
+                    Ok(())
+                };
+                decoder.read(start..start + length, if decoders == 1 { &mut keep } else { emit })
             })?;
-            waiting.into_iter().try_for_each(|batch| emit(file.picked(&batch)))
+            waiting.into_iter().try_for_each(emit)
         };
         Ok(Piece { weight: weight(length), read: Box::new(read) })
     }))
@@ -153,16 +155,6 @@ impl OpenFile<'_> {
         Ok(opened.clone().expect("just opened"))
     }
 
-    /// The picked column chunks, each with the position of its top-level column.
-    fn chunks<'b>(&self, group: &'b RowGroupMetaData) -> Vec<(usize, &'b ColumnChunkMetaData)> {
-        let placed = group
-            .columns()
-            .iter()
-            .enumerate()
-            .map(|(leaf, chunk)| (group.schema_descr().get_column_root_idx(leaf), chunk));
-        placed.filter(|(root, _)| self.picks.iter().any(|(place, _)| place == root)).collect()
-    }
-
     fn pages(&self, handle: Handle, group: &RowGroupMetaData) -> Result<Pages> {
         let span = |(_, chunk): (usize, &ColumnChunkMetaData)| {
             let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) as u64;
@@ -171,7 +163,7 @@ impl OpenFile<'_> {
                 uncompressed: chunk.uncompressed_size() as u64,
             }
         };
-        Pages::new(handle, self.chunks(group).into_iter().map(span).collect())
+        Pages::new(handle, picked_chunks(group, self.picks).map(span).collect())
     }
 
     /// Whether several decoders would each have to decompress the same pages.
@@ -180,7 +172,7 @@ impl OpenFile<'_> {
         let group = footer.metadata().row_group(group);
         let pages = self.pages(handle, group)?;
         pages.decode("damaged", || -> parquet::errors::Result<bool> {
-            for (_, chunk) in self.chunks(group) {
+            for (_, chunk) in picked_chunks(group, self.picks) {
                 let mut reader =
                     SerializedPageReader::new(Arc::new(pages.clone()), chunk, group.num_rows() as usize, None)?;
                 if reader.peek_next_page()?.is_some_and(|page| page.is_dict) {
@@ -194,52 +186,26 @@ impl OpenFile<'_> {
         })
     }
 
-    fn decoder(&self, index: usize, selection: Option<RowSelection>) -> Result<Decoder> {
+    fn decoder(&self, group: usize, ranges: impl Iterator<Item = Range<usize>>) -> Result<Decoder> {
         let (handle, footer) = self.opened()?;
-        let group = footer.metadata().row_group(index);
-        let (name, chunks) = (handle.name.clone(), self.chunks(group));
-        let fields = read_fields(&footer, |place, plain| {
-            let role = self.picks.iter().find(|pick| pick.0 == place).map(|pick| pick.1);
-            let coded = role == Some(Role::OnlyKey)
-                && chunks.iter().any(|&(root, chunk)| root == place && is_all_dictionary(chunk));
-            let (whole, view) = match role {
-                Some(Role::OnlyKey | Role::Key) if is_text(&plain) => (DataType::Utf8, DataType::Utf8View),
-                Some(Role::OnlyKey | Role::Key) if is_binary(&plain) => (DataType::Binary, DataType::BinaryView),
-                // Half the width converts to floats much faster.
-                Some(Role::Value) if !self.picks.iter().any(|pick| pick.0 == place && pick.1 != Role::Value) => {
-                    return if let DataType::Decimal128(digits @ ..=18, scale) = plain {
-                        DataType::Decimal64(digits, scale)
-                    } else {
-                        plain
-                    };
-                }
-                _ => return plain,
-            };
-            if coded { DataType::Dictionary(Box::new(DataType::Int32), Box::new(whole)) } else { view }
-        });
-        let names: Vec<String> =
-            self.picks.iter().take(4).map(|&(place, _)| format!("{:?}", fields[place].name())).collect();
-        let what = format!("cannot read row group {index} of columns {}", names.join(", "));
-        let pages = self.pages(handle, group)?;
-        let batches = pages.decode(&what, || {
-            let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-            let hinted = ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?;
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), hinted)
-                .with_projection(ProjectionMask::roots(footer.parquet_schema(), self.picks.iter().map(|pick| pick.0)))
-                .with_row_groups(vec![index])
-                .with_batch_size(self.batch_rows);
-            selection.into_iter().fold(builder, |builder, rows| builder.with_row_selection(rows)).build()
-        })?;
-        Ok(Decoder { name, what, pages, batches })
+        let pages = self.pages(handle, footer.metadata().row_group(group))?;
+        Decoder::open(pages, &footer, group, self.picks, self.batch_rows, ranges)
     }
+}
 
-    /// A decoded batch has each picked column once, in file order.
-    fn picked(&self, batch: &RecordBatch) -> Vec<arrow::array::ArrayRef> {
-        let mut places: Vec<usize> = self.picks.iter().map(|pick| pick.0).collect();
-        places.sort_unstable();
-        places.dedup();
-        self.picks.iter().map(|pick| batch.column(places.partition_point(|&place| place < pick.0)).clone()).collect()
-    }
+/// The picked column chunks, each with the position of its top-level column.
+fn picked_chunks<'a>(group: &'a RowGroupMetaData, picks: &[Pick]) -> impl Iterator<Item = (usize, &'a ColumnChunkMetaData)> {
+    let roots = (0..group.num_columns()).map(|leaf| group.schema_descr().get_column_root_idx(leaf));
+    roots.zip(group.columns()).filter(|(root, _)| picks.iter().any(|(place, _)| place == root))
+}
+
+#[cold]
+fn damaged(cause: &str) -> ParquetError {
+    ParquetError::General(format!("damaged: {cause}"))
+}
+
+fn miscounted() -> ParquetError {
+    damaged("its pages and its footer disagree on the rows")
 }
 
 /// The file's fields in the types to read them as, after `choose` has had its say on each.
@@ -256,34 +222,4 @@ fn read_fields(footer: &ArrowReaderMetadata, choose: impl Fn(usize, DataType) ->
         field.as_ref().clone().with_data_type(choose(place, data_type))
     });
     retyped.collect()
-}
-
-/// Asking for codes pays only if no page fell back to plain values, which would be hashed again.
-fn is_all_dictionary(chunk: &ColumnChunkMetaData) -> bool {
-    let coded = |encoding| matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
-    match chunk.page_encoding_stats_mask() {
-        Some(data_pages) => data_pages.encodings().all(coded),
-        None => chunk.encodings().any(coded),
-    }
-}
-
-struct Decoder {
-    name: String,
-    what: String,
-    pages: Pages,
-    batches: ParquetRecordBatchReader,
-}
-
-impl Decoder {
-    fn read(&mut self, mut rows: usize, consume: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-        while rows > 0 {
-            let batch = self.pages.decode(&self.what, || self.batches.next().transpose())?;
-            let batch = batch.filter(|batch| (1..=rows).contains(&batch.num_rows()));
-            let batch = batch
-                .ok_or_else(|| Error::data(&self.name, "damaged: its pages and its footer disagree on the rows"))?;
-            rows -= batch.num_rows();
-            consume(batch)?;
-        }
-        Ok(())
-    }
 }

@@ -1,0 +1,140 @@
+//! Decodes the picked columns of one row group: the usual ones directly, the others with the stock reader.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Schema};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::errors::Result as ParquetResult;
+
+use super::flat::FlatColumn;
+use super::pages::Pages;
+use super::{damaged, miscounted, picked_chunks, read_fields};
+use crate::error::Result;
+use crate::read::columns::{is_binary, is_text};
+use crate::read::{Emit, Pick, Role};
+
+pub struct Decoder {
+    pages: Pages,
+    /// How its errors begin.
+    what: String,
+    columns: Columns,
+}
+
+struct Columns {
+    flat: Vec<FlatColumn>,
+    /// The stock reader, with what is left of its latest batch.
+    stock: Option<(ParquetRecordBatchReader, RecordBatch)>,
+    /// For each pick, its position among the flat columns followed by the others.
+    order: Vec<usize>,
+    batch_rows: usize,
+    next_row: usize,
+    rows: usize,
+}
+
+/// The type that is quickest to work with, for a column in these roles.
+fn convenient(plain: DataType, roles: &[Role]) -> DataType {
+    match plain {
+        _ if roles.contains(&Role::Key) && is_text(&plain) => DataType::Utf8View,
+        _ if roles.contains(&Role::Key) && is_binary(&plain) => DataType::BinaryView,
+        DataType::Decimal128(digits @ ..=18, scale) if roles == [Role::Value] => DataType::Decimal64(digits, scale),
+        _ => plain,
+    }
+}
+
+impl Decoder {
+    /// A decoder that will be asked for these ranges of rows, in order.
+    pub fn open(
+        pages: Pages,
+        footer: &ArrowReaderMetadata,
+        index: usize,
+        picks: &[Pick],
+        batch_rows: usize,
+        ranges: impl Iterator<Item = Range<usize>>,
+    ) -> Result<Self> {
+        let roles = |place| picks.iter().filter(|pick| pick.0 == place).map(|pick| pick.1).collect::<Vec<_>>();
+        let fields = read_fields(footer, |place, plain| convenient(plain, &roles(place)));
+        let names: Vec<String> = picks.iter().take(4).map(|&(place, _)| format!("{:?}", fields[place].name())).collect();
+        let what = format!("cannot read row group {index} of columns {}", names.join(", "));
+        let columns = pages.decode(&what, || -> ParquetResult<_> {
+            let group = footer.metadata().row_group(index);
+            let (rows, mut flat, mut places, mut others) = (group.num_rows() as usize, vec![], vec![], vec![]);
+            for (place, chunk) in picked_chunks(group, picks) {
+                let keeps_codes = roles(place) == [Role::Key];
+                match FlatColumn::open(&pages, chunk, rows, fields[place].data_type(), keeps_codes)? {
+                    Some(column) => {
+                        flat.push(column);
+                        places.push(place);
+                    }
+                    None => others.push(place),
+                }
+            }
+            others.dedup();
+            let mut stock = None;
+            if !others.is_empty() {
+                let schema = Arc::new(Schema::new(fields));
+                let options = ArrowReaderOptions::new().with_schema(schema.clone());
+                let hinted = ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?;
+                let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), hinted)
+                    .with_projection(ProjectionMask::roots(footer.parquet_schema(), others.iter().copied()))
+                    .with_row_groups(vec![index])
+                    .with_batch_size(batch_rows);
+                let selection = RowSelection::from_consecutive_ranges(ranges, rows);
+                let reader = if selection.skipped_row_count() > 0 { reader.with_row_selection(selection) } else { reader };
+                stock = Some((reader.build()?, RecordBatch::new_empty(Arc::new(Schema::empty()))));
+            }
+            places.extend(others);
+            let position = |pick: &Pick| places.iter().position(|&place| place == pick.0);
+            let order = picks.iter().map(position).collect::<Option<_>>();
+            let order = order.ok_or_else(|| damaged("a column has no pages"))?;
+            Ok(Columns { flat, stock, order, batch_rows, next_row: 0, rows })
+        })?;
+        Ok(Self { pages, what, columns })
+    }
+
+    pub fn read(&mut self, rows: Range<usize>, emit: Emit) -> Result<()> {
+        self.pages.decode(&self.what, || self.columns.skip_to(rows.start))?;
+        while self.columns.next_row < rows.end {
+            emit(self.pages.decode(&self.what, || self.columns.next_batch(rows.end))?)?;
+        }
+        Ok(())
+    }
+}
+
+impl Columns {
+    /// The stock reader skips by itself.
+    fn skip_to(&mut self, row: usize) -> ParquetResult<()> {
+        let gap = row - std::mem::replace(&mut self.next_row, row);
+        self.flat.iter_mut().try_for_each(|column| column.skip(gap, self.batch_rows))
+    }
+
+    /// A batch ends where any column's page does.
+    fn next_batch(&mut self, end: usize) -> ParquetResult<Vec<ArrayRef>> {
+        let mut rows = self.batch_rows.min(end - self.next_row);
+        for column in &mut self.flat {
+            let available = column.available()?;
+            if available > self.rows - self.next_row {
+                return Err(miscounted());
+            }
+            rows = rows.min(available);
+        }
+        let mut others = Vec::new();
+        if let Some((reader, rest)) = &mut self.stock {
+            if rest.num_rows() == 0 {
+                let batch = reader.next().transpose()?.filter(|batch| (1..=end - self.next_row).contains(&batch.num_rows()));
+                *rest = batch.ok_or_else(miscounted)?;
+            }
+            rows = rows.min(rest.num_rows());
+            others = rest.slice(0, rows).columns().to_vec();
+            *rest = rest.slice(rows, rest.num_rows() - rows);
+        }
+        self.next_row += rows;
+        let flat = self.flat.iter_mut().map(|column| column.take(rows));
+        let columns: Vec<ArrayRef> = flat.chain(others.into_iter().map(Ok)).collect::<ParquetResult<_>>()?;
+        Ok(self.order.iter().map(|&position| columns[position].clone()).collect())
+    }
+}

@@ -1,0 +1,248 @@
+//! Decodes the usual column: unnested, in PLAIN or dictionary pages.
+//!
+//! Unlike the stock reader, it keeps the dictionary codes of keys of any type, even in a column that
+//! falls back to plain pages, and copies a value at most once.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, DictionaryArray, Int32Array};
+use arrow::array::{make_array, new_null_array};
+use arrow::buffer::{Buffer, NullBuffer};
+use arrow::compute::take;
+use arrow::datatypes::*;
+use bytes::Bytes;
+use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd_macros::simd;
+use parquet::basic::{Encoding, Type};
+use parquet::column::page::{Page, PageReader};
+use parquet::errors::Result;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::utf8::check_valid_utf8;
+
+use super::{damaged, miscounted};
+use super::hybrid::Hybrid;
+use super::pages::Pages;
+use crate::read::columns::{is_binary, is_text};
+
+/// A view holds a cell of up to this many bytes itself.
+const INLINE_BYTES: usize = 12;
+
+pub struct FlatColumn {
+    pages: SerializedPageReader<Pages>,
+    /// The type whose bytes the pages hold, and the one to hand out.
+    stored: DataType,
+    wanted: DataType,
+    is_optional: bool,
+    keeps_codes: bool,
+    dictionary: Option<ArrayRef>,
+    /// What is left of the current page.
+    rows: usize,
+    levels: Option<Hybrid>,
+    values: Values,
+}
+
+enum Values {
+    Plain(Bytes),
+    Codes(Hybrid),
+}
+
+/// The types of a column's bytes and of its arrays, unless it needs the stock reader.
+fn types(chunk: &ColumnChunkMetaData, wanted: &DataType) -> Option<(DataType, DataType)> {
+    use DataType::*;
+    let same = |data_type: DataType| Some((data_type.clone(), data_type));
+    match (chunk.column_type(), wanted) {
+        (Type::INT32, Int32 | UInt32 | Date32 | Time32(_))
+        | (Type::INT64, Int64 | UInt64 | Timestamp(..) | Time64(_) | Duration(_) | Decimal64(..))
+        | (Type::FLOAT, Float32)
+        | (Type::DOUBLE, Float64) => same(wanted.clone()),
+        (Type::INT32, Int8 | Int16 | UInt8 | UInt16 | Decimal64(..)) => Some((Int32, wanted.clone())),
+        (Type::FIXED_LEN_BYTE_ARRAY, FixedSizeBinary(1..)) => same(wanted.clone()),
+        (Type::BYTE_ARRAY, text) if is_text(text) => same(Utf8View),
+        (Type::BYTE_ARRAY, binary) if is_binary(binary) => same(BinaryView),
+        _ => None,
+    }
+}
+
+impl FlatColumn {
+    /// Gives `None` for a column that needs the stock reader.
+    pub fn open(
+        pages: &Pages,
+        chunk: &ColumnChunkMetaData,
+        rows: usize,
+        wanted: &DataType,
+        keeps_codes: bool,
+    ) -> Result<Option<Self>> {
+        use Encoding::*;
+        #[expect(deprecated, reason = "parquet-java lists it for levels that take no bits")]
+        let is_usual = chunk.encodings().all(|used| matches!(used, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED));
+        let Some((stored, wanted)) = types(chunk, wanted).filter(|_| is_usual) else { return Ok(None) };
+        let mut column = Self {
+            pages: SerializedPageReader::new(Arc::new(pages.clone()), chunk, rows, None)?,
+            stored,
+            wanted,
+            is_optional: chunk.column_descr().max_def_level() > 0,
+            keeps_codes,
+            dictionary: None,
+            rows: 0,
+            levels: None,
+            values: Values::Plain(Bytes::new()),
+        };
+        // The footer does not tell how the levels are encoded, but the first page does.
+        Ok(column.next_page()?.then_some(column))
+    }
+
+    /// Moves to the next page of rows. Tells whether there is one, in a known encoding.
+    fn next_page(&mut self) -> Result<bool> {
+        let (rows, encoding, levels, mut values) = match self.pages.get_next_page()? {
+            Some(Page::DictionaryPage { mut buf, num_values, .. }) if self.dictionary.is_none() => {
+                self.dictionary = Some(plain(&mut buf, num_values as usize, &self.stored, &self.wanted)?);
+                return self.next_page();
+            }
+            Some(Page::DataPage { buf, num_values, encoding, .. }) if !self.is_optional => {
+                (num_values, encoding, Bytes::new(), buf)
+            }
+            Some(Page::DataPage { mut buf, num_values, encoding, def_level_encoding: Encoding::RLE, .. }) => {
+                let length = length_at(&cut(&mut buf, 4)?, 0)?;
+                (num_values, encoding, cut(&mut buf, length)?, buf)
+            }
+            Some(Page::DataPageV2 { mut buf, num_values, encoding, def_levels_byte_len, rep_levels_byte_len, .. }) => {
+                cut(&mut buf, rep_levels_byte_len as usize)?;
+                (num_values, encoding, cut(&mut buf, def_levels_byte_len as usize)?, buf)
+            }
+            _ => return Ok(false),
+        };
+        self.values = match encoding {
+            Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY if !values.is_empty() => {
+                let width = cut(&mut values, 1)?[0];
+                Values::Codes(Hybrid::new(values, width))
+            }
+            _ if encoding == Encoding::PLAIN || values.is_empty() => Values::Plain(values),
+            _ => return Ok(false),
+        };
+        (self.rows, self.levels) = (rows as usize, self.is_optional.then(|| Hybrid::new(levels, 1)));
+        Ok(true)
+    }
+
+    /// The most rows that `take` can give now, which is at least one.
+    pub fn available(&mut self) -> Result<usize> {
+        while self.rows == 0 {
+            if !self.next_page()? {
+                return Err(miscounted());
+            }
+        }
+        Ok(self.rows)
+    }
+
+    /// Passes over rows, without reading the pages that hold no others.
+    pub fn skip(&mut self, mut rows: usize, batch_rows: usize) -> Result<()> {
+        while rows > 0 {
+            let next = if self.rows == 0 { self.pages.peek_next_page()? } else { None };
+            rows -= match next.and_then(|page| page.num_levels).filter(|&page_rows| page_rows <= rows) {
+                Some(page_rows) => self.pages.skip_next_page().map(|()| page_rows)?,
+                None => self.available().and_then(|left| self.take(left.min(rows).min(batch_rows)))?.len(),
+            };
+        }
+        Ok(())
+    }
+
+    pub fn take(&mut self, rows: usize) -> Result<ArrayRef> {
+        self.rows -= rows;
+        let nulls = self.levels.as_mut().map(|levels| levels.nulls(rows)).transpose()?.flatten();
+        let present = rows - nulls.as_ref().map_or(0, NullBuffer::null_count);
+        match &mut self.values {
+            _ if present == 0 => Ok(new_null_array(&self.wanted, rows)),
+            Values::Plain(bytes) => {
+                let values = plain(bytes, present, &self.stored, &self.wanted)?;
+                let Some(nulls) = nulls else { return Ok(values) };
+                Ok(take(&values, &spread(0..present as i32, nulls), None)?)
+            }
+            Values::Codes(codes) => {
+                let codes = codes.numbers(present)?;
+                let largest = dispatch!(Level::new(), simd => largest(simd, &codes)) as usize;
+                let dictionary = self.dictionary.as_ref().filter(|dictionary| largest < dictionary.len());
+                let dictionary = dictionary.ok_or_else(|| damaged("a code lies outside its dictionary"))?;
+                let codes: Vec<i32> = bytemuck::cast_vec(codes);
+                let codes = match nulls {
+                    Some(nulls) => spread(codes, nulls),
+                    None => codes.into(),
+                };
+                if !self.keeps_codes {
+                    return Ok(take(dictionary, &codes, None)?);
+                }
+                // SAFETY: every code was just found to lie in the dictionary, whose page counts its entries
+                // in an i32. Arrow's own check takes a tenth of a run with few groups.
+                Ok(Arc::new(unsafe { DictionaryArray::new_unchecked(codes, dictionary.clone()) }))
+            }
+        }
+    }
+}
+
+#[simd]
+fn largest<S: Simd>(_: S, codes: &[u32]) -> u32 {
+    codes.iter().fold(0, |largest, &code| largest.max(code))
+}
+
+/// Puts the numbers in the rows that are not null.
+fn spread(numbers: impl IntoIterator<Item = i32>, nulls: NullBuffer) -> Int32Array {
+    let mut spread = vec![0; nulls.len()];
+    nulls.valid_indices().zip(numbers).for_each(|(row, number)| spread[row] = number);
+    Int32Array::new(spread.into(), Some(nulls))
+}
+
+fn cut(bytes: &mut Bytes, length: usize) -> Result<Bytes> {
+    if length <= bytes.len() { Ok(bytes.split_to(length)) } else { Err(damaged("a page ends before its rows do")) }
+}
+
+#[inline(always)]
+fn length_at(bytes: &[u8], start: usize) -> Result<usize> {
+    let length = bytes.get(start..).and_then(<[u8]>::first_chunk);
+    length.map(|length| u32::from_le_bytes(*length) as usize).ok_or_else(|| damaged("a page ends before its rows do"))
+}
+
+/// Takes this many PLAIN values from the front of `bytes`.
+fn plain(bytes: &mut Bytes, count: usize, stored: &DataType, wanted: &DataType) -> Result<ArrayRef> {
+    let width = match stored {
+        DataType::FixedSizeBinary(width) => Some(*width as usize),
+        _ => stored.primitive_width(),
+    };
+    let Some(width) = width else { return views(bytes, count, is_text(stored)) };
+    let values = ArrayData::builder(stored.clone()).len(count).add_buffer(cut(bytes, count * width)?.into());
+    let values = make_array(values.align_buffers(true).build()?);
+    let Some(integers) = values.as_primitive_opt::<Int32Type>() else { return Ok(values) };
+    Ok(match wanted {
+        DataType::Int8 => Arc::new(integers.unary::<_, Int8Type>(|value| value as i8)),
+        DataType::Int16 => Arc::new(integers.unary::<_, Int16Type>(|value| value as i16)),
+        DataType::UInt8 => Arc::new(integers.unary::<_, UInt8Type>(|value| value as u8)),
+        DataType::UInt16 => Arc::new(integers.unary::<_, UInt16Type>(|value| value as u16)),
+        DataType::Decimal64(..) => Arc::new(integers.unary::<_, Decimal64Type>(i64::from).with_data_type(wanted.clone())),
+        _ => values,
+    })
+}
+
+/// Views of cells that each lie behind their length, which is also how a view begins.
+fn views(bytes: &mut Bytes, count: usize, is_text: bool) -> Result<ArrayRef> {
+    let (page, mut views, mut end, mut all_lengths) = (&bytes[..], vec![0; count], 0, 0);
+    for view in &mut views {
+        let length = length_at(page, end)?;
+        let head = u128::from_le_bytes(page[end..].first_chunk().copied().unwrap_or_else(|| {
+            std::array::from_fn(|place| page.get(end + place).copied().unwrap_or(0))
+        }));
+        let inline = head & u128::MAX >> (8 * INLINE_BYTES.saturating_sub(length));
+        let distant = u128::from(head as u64) | (end as u128 + 4) << 96;
+        *view = std::hint::select_unpredictable(length <= INLINE_BYTES, inline, distant);
+        (end, all_lengths) = (end + 4 + length, all_lengths | length);
+    }
+    let cells = Buffer::from(cut(bytes, end)?);
+    // Lengths below 128 are ASCII, so if all the bytes together are text, then each cell is.
+    let is_all_text = is_text && all_lengths < 128 && check_valid_utf8(&cells).is_ok();
+    // SAFETY: each view has its cell's length and first bytes, zeros after a short cell, and a place within
+    // `cells`. Checking that again takes as long as making them.
+    let cells = unsafe { BinaryViewArray::new_unchecked(views.into(), [cells].into(), None) };
+    Ok(match (is_text, is_all_text) {
+        // SAFETY: the cells were just found to be text.
+        (_, true) => Arc::new(unsafe { cells.to_string_view_unchecked() }),
+        (true, _) => Arc::new(cells.to_string_view()?),
+        _ => Arc::new(cells),
+    })
+}
