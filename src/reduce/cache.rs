@@ -17,8 +17,6 @@ const MOST_WORDS: usize = 200_000;
 /// Each group must be able to expect this many rows.
 const LEAST_ROWS_PER_GROUP: usize = 8;
 const SLOTS_PER_GROUP: usize = 4;
-/// A full cache pays while it takes this share of the rows.
-const LEAST_HIT_SHARE: f64 = 0.3;
 /// Rows that go through each pass together.
 const STEP: usize = 256;
 
@@ -61,13 +59,15 @@ impl Cache {
         }
         self.rows += values.len();
         let (share, overall) = ((self.hits - earlier_hits) as f64 / values.len() as f64, self.hits as f64 / self.rows as f64);
+        // A full cache pays while it takes this share of the rows. Longer keys cost more to pass on.
+        let least_share = (0.85 - 0.1 * self.width as f64).max(0.3);
         if !was_full {
             self.given_up = self.groups() < self.most_groups && !repeats_enough(self.rows, self.groups(), self.most_groups);
-        } else if values.len() >= STEP && overall > LEAST_HIT_SHARE && share < overall / 2.0 {
+        } else if values.len() >= STEP && overall > least_share && share < overall / 2.0 {
             // The keys have moved on, as they do in a log.
             std::mem::replace(self, Self::holding(self.width, self.most_groups)).flush(parcels);
         } else {
-            self.given_up = values.len() >= STEP && share < LEAST_HIT_SHARE;
+            self.given_up = values.len() >= STEP && share < least_share;
         }
     }
 

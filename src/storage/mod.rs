@@ -1,6 +1,9 @@
 //! Files on local disk and objects on S3, behind one interface.
 
 mod local;
+#[cfg(target_os = "linux")]
+mod mapping;
+mod sink;
 mod s3;
 mod staged;
 

@@ -2,10 +2,13 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use bytes::Bytes;
+
+use super::sink::Sink;
 use super::{Location, local};
 use crate::error::{Error, Result};
 
@@ -56,7 +59,7 @@ pub enum Replace {
 /// A file on its way to a destination. Dropping it leaves no trace.
 pub struct Staged {
     destination: Location,
-    file: File,
+    sink: Sink,
     /// The temporary name and the final one, on local disk.
     names: Option<(PathBuf, PathBuf)>,
 }
@@ -64,55 +67,35 @@ pub struct Staged {
 impl Staged {
     pub fn create(destination: Location) -> Result<Self> {
         let Location::Local(path) = &destination else {
-            return Ok(Self { destination, file: local::nameless_file()?, names: None });
+            return Ok(Self { destination, sink: Sink::new(local::nameless_file()?, false), names: None });
         };
         let (file, names) = beside(path).map_err(|error| Error::io(&destination, error))?;
-        Ok(Self { destination, file, names: Some(names) })
+        Ok(Self { sink: Sink::new(file, names.1.exists()), destination, names: Some(names) })
     }
 
     pub fn destination(&self) -> &Location {
         &self.destination
     }
 
-    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        self.file.write_all_at(bytes, offset).map_err(|error| Error::io(&self.destination, error))
-    }
-
-    /// Writes `parts` end to end, gathering small ones. Larger writes would make Linux cache the file
-    /// in huge pages, which a virtual machine often has to fetch from its host at five times the cost.
-    pub fn write_parts_at(&self, parts: &[bytes::Bytes], mut offset: u64) -> Result<()> {
-        const MOST_BYTES: usize = 512 << 10;
-        let mut slices: Vec<_> = parts.iter().flat_map(|part| part.chunks(MOST_BYTES)).map(io::IoSlice::new).collect();
-        let mut rest = &mut slices[..];
-        while !rest.is_empty() {
-            let sizes =
-                rest.iter().scan(0, |total, slice| Some(std::mem::replace(total, *total + slice.len()) + slice.len()));
-            let count = sizes.take_while(|&size| size <= MOST_BYTES).count();
-            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.file, &rest[..count], offset));
-            let written = written.map_err(|error| Error::io(&self.destination, error))?;
-            io::IoSlice::advance_slices(&mut rest, written);
-            offset += written as u64;
-        }
-        Ok(())
+    /// Writes `parts` end to end. Many threads may do so at once.
+    pub fn write_at(&self, parts: &[Bytes], offset: u64) -> Result<()> {
+        self.sink.write_at(parts, offset).map_err(|error| Error::io(&self.destination, error))
     }
 
     /// Drops whatever an earlier attempt wrote.
-    pub fn clear(&self) -> Result<()> {
-        let written = self.file.metadata().map(|file| file.len() > 0);
-        // Truncating a file, even an empty one, makes ext4 flush it on closing.
-        written
-            .and_then(|written| if written { self.file.set_len(0) } else { Ok(()) })
-            .map_err(|error| Error::io(&self.destination, error))
+    pub fn clear(&mut self) -> Result<()> {
+        self.sink.clear().map_err(|error| Error::io(&self.destination, error))
     }
 
-    pub fn commit(self, replace: Replace) -> Result<()> {
+    pub fn commit(mut self, replace: Replace) -> Result<()> {
         let failed = |error| Error::io(&self.destination, error);
+        let file = self.sink.finish().map_err(failed)?;
         let (temporary, target) = match (&self.destination, &self.names) {
-            (Location::S3(key), _) => return key.upload(&self.file, &replace),
+            (Location::S3(key), _) => return key.upload(file, &replace),
             (_, names) => names.as_ref().expect("a local file has names"),
         };
         let Replace::Only(expected) = replace else { return fs::rename(temporary, target).map_err(failed) };
-        self.file.sync_all().map_err(failed)?;
+        file.sync_all().map_err(failed)?;
         // Locking the folder makes the comparison and the rename one step, and leaves no lock file.
         let folder = File::open(temporary.parent().expect("it was made in a folder")).map_err(failed)?;
         folder.lock().map_err(failed)?;

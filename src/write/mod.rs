@@ -9,6 +9,7 @@ use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
 
 pub use self::parquet::{Compression, row_group_hash};
 use crate::error::{Error, Result};
@@ -99,11 +100,11 @@ impl Output {
         match &mut self.target {
             Target::Parquet(file) => parquet::write(file, schema, self.compression, stamp, jobs, make),
             Target::Csv(file) => {
-                let header = header();
-                file.clear().and_then(|()| file.write_at(&header, 0))?;
+                let header = Bytes::from(header());
+                file.clear().and_then(|()| file.write_at(std::slice::from_ref(&header), 0))?;
                 let place = |end: &mut u64, text: &Vec<u8>| Ok(std::mem::replace(end, *end + text.len() as u64));
                 in_order(jobs, header.len() as u64, text, place, |text, offset| {
-                    file.write_parts_at(&[text.into()], offset)
+                    file.write_at(&[text.into()], offset)
                 })
                 .map(drop)
             }
@@ -162,7 +163,7 @@ impl TextFile {
 
     /// Puts the text in place.
     pub fn write(self, text: &str) -> Result<()> {
-        self.0.write_at(text.as_bytes(), 0).and_then(|()| self.0.commit(Replace::Anything))
+        self.0.write_at(&[text.to_string().into()], 0).and_then(|()| self.0.commit(Replace::Anything))
     }
 }
 

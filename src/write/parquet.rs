@@ -68,24 +68,24 @@ impl Encoded {
 }
 
 pub fn write<J>(
-    file: &Staged,
+    file: &mut Staged,
     schema: &SchemaRef,
     compression: Compression,
     stamp: Option<Stamp>,
     jobs: impl Iterator<Item = Result<J>> + Send,
     make: impl Fn(J) -> Result<Vec<RecordBatch>> + Sync,
 ) -> Result<()> {
+    file.clear().and_then(|()| file.write_at(&[MAGIC.into()], 0))?;
     let failed = |error| Error::data(file.destination(), error);
     let layout = Arc::new(ArrowSchemaConverter::new().convert(schema).map_err(failed)?);
     let wants_hashes = stamp.as_ref().is_some_and(|stamp| stamp.wants_hashes);
-    file.clear().and_then(|()| file.write_at(MAGIC, 0))?;
     let groups = in_order(
         jobs,
         MAGIC.len() as u64,
         |job| encode(&make(job)?, &layout, compression).map_err(failed),
         |end, encoded| Ok(std::mem::replace(end, *end + encoded.size)),
         |encoded, start| {
-            file.write_parts_at(&encoded.parts, start)?;
+            file.write_at(&encoded.parts, start)?;
             let mut hasher = xxhash_rust::xxh3::Xxh3::new();
             encoded.parts.iter().filter(|_| wants_hashes).for_each(|part| hasher.update(part));
             let group =
@@ -103,7 +103,7 @@ pub fn write<J>(
     );
     let (metadata, mut footer) = (FileMetaData::new(1, rows, Some(writer), Some(entries), layout, None), Vec::new());
     ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(metadata, groups)).finish().map_err(failed)?;
-    file.write_at(&footer, end as u64)
+    file.write_at(&[footer.into()], end as u64)
 }
 
 /// Extends the hash of a row group's bytes to the numbers in the footer that say how to read them.
