@@ -75,18 +75,22 @@ fn write_cell(target: &mut [u8], cell: Option<&[u8]>) -> usize {
         target[1..5].copy_from_slice(&(length as u32).to_le_bytes());
     }
     let target = &mut target[end - length..end];
-    let mut ends = |size: usize| {
-        target[..size].copy_from_slice(&bytes[..size]);
-        target[length - size..].copy_from_slice(&bytes[length - size..]);
-    };
     match length {
-        4..8 => ends(4),
-        8..16 => ends(8),
-        16..32 => ends(16),
-        32..=64 => ends(32),
+        4..8 => copy_ends::<4>(target, bytes),
+        8..16 => copy_ends::<8>(target, bytes),
+        16..32 => copy_ends::<16>(target, bytes),
+        32..=64 => copy_ends::<32>(target, bytes),
         _ => target.copy_from_slice(bytes),
     }
     end
+}
+
+#[inline(always)]
+fn copy_ends<const SIZE: usize>(target: &mut [u8], bytes: &[u8]) {
+    const LONG_ENOUGH: &str = "the size was chosen by the length";
+    let ends: [[u8; SIZE]; 2] = [*bytes.first_chunk().expect(LONG_ENOUGH), *bytes.last_chunk().expect(LONG_ENOUGH)];
+    *target.first_chunk_mut().expect(LONG_ENOUGH) = ends[0];
+    *target.last_chunk_mut().expect(LONG_ENOUGH) = ends[1];
 }
 
 impl Cells {

@@ -104,7 +104,7 @@ pub fn learn_segments(
         let learned = partitions.into_par_iter().map(|partition| {
             let (mut numbers, mut members) = (Tables::<u64>::default(), Vec::<Vec<(u64, Stats)>>::new());
             for (shape, records) in parcels.iter().flat_map(|parcels| parcels.of(partition)) {
-                numbers.of_width(shape.width).update(records, shape.extra, |_, member, number| {
+                numbers.of_width(shape.width).update(records, shape.extra, |member, number| {
                     if *number == 0 {
                         members.push(Vec::new());
                         *number = members.len() as u64;

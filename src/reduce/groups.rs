@@ -31,13 +31,13 @@ fn fold(tables: &mut Tables<Moments>, shape: Shape, records: &[u64]) {
             records,
             1,
             #[inline(always)]
-            |_, value, moments| moments.observe(f64::from_bits(value[0])),
+            |value, moments| moments.observe(f64::from_bits(value[0])),
         ),
         _ => table.update(
             records,
             PAYLOAD,
             #[inline(always)]
-            |_, other, moments| moments.merge(bytemuck::cast_slice(other)[0]),
+            |other, moments| moments.merge(bytemuck::cast_slice(other)[0]),
         ),
     }
 }

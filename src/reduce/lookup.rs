@@ -7,12 +7,9 @@ use bytemuck::Pod;
 use rayon::prelude::*;
 
 use super::parcel::{PARTITIONS, Parcels, partition_of};
-use super::table::{Table, Tables};
+use super::table::{STEP, Table, Tables};
 use crate::error::Result;
 use crate::key::{Encoder, hash, unrolled};
-
-/// Keys whose slots, and then records, are fetched together.
-const STEP: usize = 128;
 
 /// The tables of each partition that it covers.
 pub struct Lookup<'a, P: Clone>(pub(super) Vec<Option<Cow<'a, Tables<P>>>>);
@@ -27,7 +24,7 @@ impl<P: Pod + Send + Sync> Lookup<'_, P> {
         self.0.par_iter_mut().enumerate().for_each(|(partition, tables)| {
             let tables = tables.get_or_insert_default().to_mut();
             for (shape, records) in wave.iter().flat_map(|parcels| parcels.of(partition)) {
-                let store = |_, words: &[u64], payload: &mut P| *payload = bytemuck::cast_slice(words)[0];
+                let store = |words: &[u64], payload: &mut P| *payload = bytemuck::cast_slice(words)[0];
                 tables.of_width(shape.width).update(records, Table::<P>::PAYLOAD, store);
             }
         });

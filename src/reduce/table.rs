@@ -9,12 +9,10 @@ use bytemuck::Pod;
 
 use crate::key::{hash, unrolled};
 
-/// How many keys ahead a record is prefetched; its slot is prefetched twice as far ahead.
-const LOOKAHEAD: usize = 16;
+/// Keys whose slots, and then records, are fetched together.
+pub const STEP: usize = 128;
 /// With half the slots free, over 99% of keys are within this many slots of their own.
 const WINDOW: usize = 8;
-/// Up to this many records, three slots in four stay free, and a plain probe beats guessing and prefetching.
-const SPARSE_RECORDS: usize = 4096;
 
 #[derive(Clone)]
 pub struct Table<P> {
@@ -116,7 +114,7 @@ impl<P: Pod> Table<P> {
         self.pages[page].extend_from_slice(bytemuck::cast_slice(&[P::zeroed()]));
         self.len += 1;
         self.slots[slot] = hash & !((self.slots.len() - 1) as u32) | self.len as u32;
-        if self.len * if self.len <= SPARSE_RECORDS { 4 } else { 2 } > self.slots.len() {
+        if self.len * 2 > self.slots.len() {
             self.grow();
         }
         (page, offset)
@@ -124,7 +122,7 @@ impl<P: Pod> Table<P> {
 
     #[cold]
     fn grow(&mut self) {
-        let size = self.slots.len() * if self.slots.len() <= SPARSE_RECORDS { 4 } else { 2 };
+        let size = self.slots.len() * if self.slots.len() <= 4096 { 4 } else { 2 };
         let mask = u32::try_from(size - 1).expect("a partition holds fewer than 2³¹ groups");
         let (mut slots, mut number) = (vec![0; size], 0);
         unrolled(
@@ -160,7 +158,7 @@ impl<P: Pod> Table<P> {
         let record = (matching & mask).saturating_sub(1);
         let (page, offset) = Self::place(width, record as usize);
         if let Some(page) = self.pages.get(page) {
-            prefetch(page.as_ptr().wrapping_add(offset));
+            (0..width.div_ceil(8)).for_each(|line| prefetch(page.as_ptr().wrapping_add(offset + 8 * line)));
             prefetch(page.as_ptr().wrapping_add(offset + width + Self::PAYLOAD - 1));
         }
         record
@@ -175,70 +173,41 @@ impl<P: Pod> Table<P> {
         Some(bytemuck::cast_slice(&record[key.len()..])[0])
     }
 
-    /// Calls `update` for each of the `records`, which are a key followed by `extra` words, with the
-    /// record's number, those words and the key's payload.
+    /// Calls `update` for each of the `records`, which are a key followed by `extra` words, with those words and
+    /// the key's payload. The records of one key keep their order, and so do new keys.
     #[inline(always)]
-    pub fn update(&mut self, records: &[u64], extra: usize, mut update: impl FnMut(usize, &[u64], &mut P)) {
-        if self.len > SPARSE_RECORDS {
-            return self.update_far(records, extra, update);
-        }
-        unrolled(
-            self.width,
-            #[inline(always)]
-            |width| {
-                for (number, record) in records.chunks_exact(width + extra).enumerate() {
-                    prefetch(record.as_ptr().wrapping_add(8 * LOOKAHEAD * (width + extra)));
-                    let (key, rest) = record.split_at(width);
-                    update(number, rest, self.entry(key, hash(key) as u32));
-                }
-            },
-        );
+    pub fn update(&mut self, records: &[u64], extra: usize, mut update: impl FnMut(&[u64], &mut P)) {
+        unrolled(self.width, #[inline(always)] |width| {
+            for step in records.chunks(STEP * (width + extra)) {
+                self.update_step(width, extra, step, &mut update);
+            }
+        });
     }
 
+    /// Short loops, each of which prefetches for the next, are faster than one that does it all.
     #[inline(always)]
-    fn update_far(&mut self, records: &[u64], extra: usize, mut update: impl FnMut(usize, &[u64], &mut P)) {
-        let (mut hashes, mut guesses) = ([0; 2 * LOOKAHEAD], [0; LOOKAHEAD]);
-        unrolled(
-            self.width,
-            #[inline(always)]
-            |width| {
-                let records = records.chunks_exact(width + extra);
-                let mut upcoming = records.clone();
-                for (place, record) in hashes.iter_mut().zip(upcoming.by_ref()) {
-                    *place = hash(&record[..width]);
-                    self.prefetch_slot(*place);
-                }
-                guesses
-                    .iter_mut()
-                    .zip(hashes)
-                    .take(records.len())
-                    .for_each(|(guess, hash)| *guess = self.guess(width, hash));
-                for (number, record) in records.enumerate() {
-                    let later = upcoming.next().map_or(
-                        0,
-                        #[inline(always)]
-                        |record| hash(&record[..width]),
-                    );
-                    prefetch(record.as_ptr().wrapping_add(8 * LOOKAHEAD * (width + extra)));
-                    self.prefetch_slot(later);
-                    let hash = std::mem::replace(&mut hashes[number % (2 * LOOKAHEAD)], later);
-                    let next_guess = self.guess(width, hashes[(number + LOOKAHEAD) % (2 * LOOKAHEAD)]);
-                    let guess = std::mem::replace(&mut guesses[number % LOOKAHEAD], next_guess);
-                    let ((key, rest), (page, offset)) = (record.split_at(width), Self::place(width, guess as usize));
-                    let payload = match self
-                        .pages
-                        .get_mut(page)
-                        .and_then(|page| page.get_mut(offset..offset + width + Self::PAYLOAD))
-                    {
-                        Some(stored) if starts_with(stored, key) => {
-                            &mut bytemuck::cast_slice_mut(&mut stored[width..])[0]
-                        }
-                        _ => self.entry(key, hash as u32),
-                    };
-                    update(number, rest, payload);
-                }
-            },
-        );
+    fn update_step(&mut self, width: usize, extra: usize, records: &[u64], update: &mut impl FnMut(&[u64], &mut P)) {
+        let (length, mut hashes, mut guesses) = (width + extra, [0; STEP], [0; STEP]);
+        for (record, place) in records.chunks_exact(length).zip(&mut hashes) {
+            prefetch(record.as_ptr().wrapping_add(2 * STEP * length));
+            *place = hash(&record[..width]) as u32;
+            self.prefetch_slot((*place).into());
+        }
+        for (&hash, guess) in hashes[..records.len() / length].iter().zip(&mut guesses) {
+            *guess = self.guess(width, hash.into());
+        }
+        let (mut missed, mut misses, pages) = ([0u8; STEP], 0, &mut self.pages[..]);
+        for (number, (record, &guess)) in records.chunks_exact(length).zip(&guesses).enumerate() {
+            let ((key, rest), (page, offset)) = (record.split_at(width), Self::place(width, guess as usize));
+            match pages.get_mut(page).and_then(|page| page.get_mut(offset..offset + width + Self::PAYLOAD)) {
+                Some(stored) if starts_with(stored, key) => update(rest, &mut bytemuck::cast_slice_mut(&mut stored[width..])[0]),
+                _ => (missed[misses % STEP], misses) = (number as u8, misses + 1),
+            }
+        }
+        for number in missed[..misses].iter().map(|&number| usize::from(number)) {
+            let (key, rest) = records[number * length..][..length].split_at(width);
+            update(rest, self.entry(key, hashes[number]));
+        }
     }
 }
 
