@@ -154,7 +154,11 @@ impl Cells {
         let (rows, nulls) = (rows.iter().map(|&row| row as usize).zip(keys), self.array().nulls());
         let is_valid = |row| nulls.is_none_or(|nulls| nulls.is_valid(row));
         let Self::Bytes(cells) = self else {
-            return self.visit(rows, #[inline(always)] |row, (key, end), cell| *end += write_cell(&mut key[*end..], is_valid(row).then_some(cell)));
+            return self.visit(
+                rows,
+                #[inline(always)]
+                |row, (key, end), cell| *end += write_cell(&mut key[*end..], is_valid(row).then_some(cell)),
+            );
         };
         for (row, (key, end)) in rows {
             let (view, rest) = (cells.views()[row], &mut key[*end..]);
@@ -182,9 +186,13 @@ impl Cells {
 
     /// Writes cells of an even `length`, each to its target.
     pub fn write_even<'a>(&self, targets: impl Iterator<Item = &'a mut [u8]>, length: usize) {
-        self.visit(targets.enumerate(), #[inline(always)] |_, target, cell| {
-            write_cell(target, Some(&cell[..length]));
-        });
+        self.visit(
+            targets.enumerate(),
+            #[inline(always)]
+            |_, target, cell| {
+                write_cell(target, Some(&cell[..length]));
+            },
+        );
     }
 
     /// Adds each cell's encoded length to its row's.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Float64Array, PrimitiveArray};
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Decimal64Type, Fields, Float64Type, Int32Type, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Decimal64Type, Field, FieldRef, Fields, Float64Type, Int32Type, Int64Type, TimeUnit};
 use fearless_simd::{Level, dispatch};
 
 use crate::error::{Error, Result};

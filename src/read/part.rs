@@ -88,7 +88,9 @@ impl Part {
                 return Err(Error::data(&name, format!("column {:?} {cause}", field.name())));
             }
             let origin = match place.checked_sub(stored.len()) {
-                Some(index) => Origin::Partition(path_values[index].as_deref().map(|text| Arc::new(StringViewArray::from(vec![text])) as _)),
+                Some(index) => Origin::Partition(
+                    path_values[index].as_deref().map(|text| Arc::new(StringViewArray::from(vec![text])) as _),
+                ),
                 None => Origin::Picked(picks.len()),
             };
             if let Origin::Picked(_) = origin {

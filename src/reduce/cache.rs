@@ -55,14 +55,20 @@ impl Cache {
         }
         let (was_full, earlier_hits) = (self.groups() == self.most_groups, self.hits);
         for (keys, values) in lane.words.chunks(STEP * self.width).zip(values.chunks(STEP)) {
-            unrolled(self.width, #[inline(always)] |width| self.add_step(width, keys, values, parcels));
+            unrolled(
+                self.width,
+                #[inline(always)]
+                |width| self.add_step(width, keys, values, parcels),
+            );
         }
         self.rows += values.len();
-        let (share, overall) = ((self.hits - earlier_hits) as f64 / values.len() as f64, self.hits as f64 / self.rows as f64);
+        let (share, overall) =
+            ((self.hits - earlier_hits) as f64 / values.len() as f64, self.hits as f64 / self.rows as f64);
         // A full cache pays while it takes this share of the rows. Longer keys cost more to pass on.
         let least_share = (0.85 - 0.1 * self.width as f64).max(0.3);
         if !was_full {
-            self.given_up = self.groups() < self.most_groups && !repeats_enough(self.rows, self.groups(), self.most_groups);
+            self.given_up =
+                self.groups() < self.most_groups && !repeats_enough(self.rows, self.groups(), self.most_groups);
         } else if values.len() >= STEP && overall > least_share && share < overall / 2.0 {
             // The keys have moved on, as they do in a log.
             std::mem::replace(self, Self::holding(self.width, self.most_groups)).flush(parcels);
@@ -74,7 +80,8 @@ impl Cache {
     /// Hits and misses are told apart without a branch, since they alternate at random.
     #[inline(always)]
     fn add_step(&mut self, width: usize, keys: &[u64], values: &[f64], parcels: &mut Parcels) {
-        let (rows, mask, key) = (values.len().min(STEP), self.slots.len() - 1, |row: usize| &keys[row * width..(row + 1) * width]);
+        let (rows, mask, key) =
+            (values.len().min(STEP), self.slots.len() - 1, |row: usize| &keys[row * width..(row + 1) * width]);
         let (mut hashes, mut groups) = ([0; STEP], [0; STEP]);
         for (row, place) in hashes[..rows].iter_mut().enumerate() {
             *place = hash(key(row));

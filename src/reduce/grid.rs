@@ -149,7 +149,13 @@ impl Grid {
     }
 
     /// Tells whether it took the rows.
-    pub fn try_add(&mut self, keys: &[ArrayRef], values: &[f64], encoder: &mut Encoder, parcels: &mut Parcels) -> Result<bool> {
+    pub fn try_add(
+        &mut self,
+        keys: &[ArrayRef],
+        values: &[f64],
+        encoder: &mut Encoder,
+        parcels: &mut Parcels,
+    ) -> Result<bool> {
         if self.given_up {
             return Ok(false);
         }
@@ -185,7 +191,8 @@ impl Grid {
         };
         let is_small = |axes: &Vec<Axis>| cell_count(axes) <= MOST_CELLS.min(self.chunk_rows);
         let axes = [&self.axes[..], &[]].into_iter().map(axes).find(is_small)?;
-        let groups = count_distinct(&dispatch!(Level::new(), simd => cells(simd, columns, &axes, rows)), cell_count(&axes));
+        let groups =
+            count_distinct(&dispatch!(Level::new(), simd => cells(simd, columns, &axes, rows)), cell_count(&axes));
         repeats_enough(rows, groups, self.chunk_rows / LEAST_ROWS_PER_GROUP).then_some(axes)
     }
 

@@ -177,11 +177,15 @@ impl<P: Pod> Table<P> {
     /// the key's payload. The records of one key keep their order, and so do new keys.
     #[inline(always)]
     pub fn update(&mut self, records: &[u64], extra: usize, mut update: impl FnMut(&[u64], &mut P)) {
-        unrolled(self.width, #[inline(always)] |width| {
-            for step in records.chunks(STEP * (width + extra)) {
-                self.update_step(width, extra, step, &mut update);
-            }
-        });
+        unrolled(
+            self.width,
+            #[inline(always)]
+            |width| {
+                for step in records.chunks(STEP * (width + extra)) {
+                    self.update_step(width, extra, step, &mut update);
+                }
+            },
+        );
     }
 
     /// Short loops, each of which prefetches for the next, are faster than one that does it all.
@@ -200,7 +204,9 @@ impl<P: Pod> Table<P> {
         for (number, (record, &guess)) in records.chunks_exact(length).zip(&guesses).enumerate() {
             let ((key, rest), (page, offset)) = (record.split_at(width), Self::place(width, guess as usize));
             match pages.get_mut(page).and_then(|page| page.get_mut(offset..offset + width + Self::PAYLOAD)) {
-                Some(stored) if starts_with(stored, key) => update(rest, &mut bytemuck::cast_slice_mut(&mut stored[width..])[0]),
+                Some(stored) if starts_with(stored, key) => {
+                    update(rest, &mut bytemuck::cast_slice_mut(&mut stored[width..])[0])
+                }
                 _ => (missed[misses % STEP], misses) = (number as u8, misses + 1),
             }
         }

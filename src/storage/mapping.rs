@@ -88,7 +88,13 @@ impl Mapping {
             place += part.len();
         }
         // SAFETY: a shared mapping keeps its content. Its pages merely stop counting as this process's memory.
-        let _ = unsafe { window.unchecked_advise_range(UncheckedAdvice::DontNeed, start, end.next_multiple_of(HUGE_PAGE_BYTES) - start) };
+        let _ = unsafe {
+            window.unchecked_advise_range(
+                UncheckedAdvice::DontNeed,
+                start,
+                end.next_multiple_of(HUGE_PAGE_BYTES) - start,
+            )
+        };
         true
     }
 }

@@ -3,8 +3,8 @@
 mod local;
 #[cfg(target_os = "linux")]
 mod mapping;
-mod sink;
 mod s3;
+mod sink;
 mod staged;
 
 use std::fmt;

@@ -33,7 +33,8 @@ impl Sink {
             mapping: Mapping::of(&file, will_replace),
             file,
             end: AtomicU64::new(0),
-            writers: AtomicUsize::new(0), will_replace,
+            writers: AtomicUsize::new(0),
+            will_replace,
         }
     }
 
@@ -59,7 +60,8 @@ impl Sink {
     }
 
     fn write_in_turn(&self, parts: &[Bytes], mut offset: u64) -> io::Result<()> {
-        let mut slices: Vec<_> = parts.iter().flat_map(|part| part.chunks(MOST_WRITE_BYTES)).map(IoSlice::new).collect();
+        let mut slices: Vec<_> =
+            parts.iter().flat_map(|part| part.chunks(MOST_WRITE_BYTES)).map(IoSlice::new).collect();
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
             let mut bytes = 0;

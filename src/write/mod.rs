@@ -103,10 +103,8 @@ impl Output {
                 let header = Bytes::from(header());
                 file.clear().and_then(|()| file.write_at(std::slice::from_ref(&header), 0))?;
                 let place = |end: &mut u64, text: &Vec<u8>| Ok(std::mem::replace(end, *end + text.len() as u64));
-                in_order(jobs, header.len() as u64, text, place, |text, offset| {
-                    file.write_at(&[text.into()], offset)
-                })
-                .map(drop)
+                in_order(jobs, header.len() as u64, text, place, |text, offset| file.write_at(&[text.into()], offset))
+                    .map(drop)
             }
             Target::CsvStream(name, writer) => {
                 let send = |writer: &mut &mut Box<dyn Write + Send>, text: &Vec<u8>| {

@@ -58,7 +58,8 @@ impl Decoder {
     ) -> Result<Self> {
         let roles = |place| picks.iter().filter(|pick| pick.0 == place).map(|pick| pick.1).collect::<Vec<_>>();
         let fields = read_fields(footer, |place, plain| convenient(plain, &roles(place)));
-        let names: Vec<String> = picks.iter().take(4).map(|&(place, _)| format!("{:?}", fields[place].name())).collect();
+        let names: Vec<String> =
+            picks.iter().take(4).map(|&(place, _)| format!("{:?}", fields[place].name())).collect();
         let what = format!("cannot read row group {index} of columns {}", names.join(", "));
         let columns = pages.decode(&what, || -> ParquetResult<_> {
             let group = footer.metadata().row_group(index);
@@ -84,7 +85,8 @@ impl Decoder {
                     .with_row_groups(vec![index])
                     .with_batch_size(batch_rows);
                 let selection = RowSelection::from_consecutive_ranges(ranges, rows);
-                let reader = if selection.skipped_row_count() > 0 { reader.with_row_selection(selection) } else { reader };
+                let reader =
+                    if selection.skipped_row_count() > 0 { reader.with_row_selection(selection) } else { reader };
                 stock = Some((reader.build()?, RecordBatch::new_empty(Arc::new(Schema::empty()))));
             }
             places.extend(others);
@@ -125,7 +127,8 @@ impl Columns {
         let mut others = Vec::new();
         if let Some((reader, rest)) = &mut self.stock {
             if rest.num_rows() == 0 {
-                let batch = reader.next().transpose()?.filter(|batch| (1..=end - self.next_row).contains(&batch.num_rows()));
+                let batch =
+                    reader.next().transpose()?.filter(|batch| (1..=end - self.next_row).contains(&batch.num_rows()));
                 *rest = batch.ok_or_else(miscounted)?;
             }
             rows = rows.min(rest.num_rows());

@@ -20,9 +20,9 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::utf8::check_valid_utf8;
 
-use super::{damaged, miscounted};
 use super::hybrid::Hybrid;
 use super::pages::Pages;
+use super::{damaged, miscounted};
 use crate::read::columns::{is_binary, is_text};
 
 /// A view holds a cell of up to this many bytes itself.
@@ -75,7 +75,8 @@ impl FlatColumn {
     ) -> Result<Option<Self>> {
         use Encoding::*;
         #[expect(deprecated, reason = "parquet-java lists it for levels that take no bits")]
-        let is_usual = chunk.encodings().all(|used| matches!(used, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED));
+        let is_usual =
+            chunk.encodings().all(|used| matches!(used, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED));
         let Some((stored, wanted)) = types(chunk, wanted).filter(|_| is_usual) else { return Ok(None) };
         let mut column = Self {
             pages: SerializedPageReader::new(Arc::new(pages.clone()), chunk, rows, None)?,
@@ -106,7 +107,9 @@ impl FlatColumn {
                 let length = length_at(&cut(&mut buf, 4)?, 0)?;
                 (num_values, encoding, cut(&mut buf, length)?, buf)
             }
-            Some(Page::DataPageV2 { mut buf, num_values, encoding, def_levels_byte_len, rep_levels_byte_len, .. }) => {
+            Some(Page::DataPageV2 {
+                mut buf, num_values, encoding, def_levels_byte_len, rep_levels_byte_len, ..
+            }) => {
                 cut(&mut buf, rep_levels_byte_len as usize)?;
                 (num_values, encoding, cut(&mut buf, def_levels_byte_len as usize)?, buf)
             }
@@ -215,7 +218,9 @@ fn plain(bytes: &mut Bytes, count: usize, stored: &DataType, wanted: &DataType) 
         DataType::Int16 => Arc::new(integers.unary::<_, Int16Type>(|value| value as i16)),
         DataType::UInt8 => Arc::new(integers.unary::<_, UInt8Type>(|value| value as u8)),
         DataType::UInt16 => Arc::new(integers.unary::<_, UInt16Type>(|value| value as u16)),
-        DataType::Decimal64(..) => Arc::new(integers.unary::<_, Decimal64Type>(i64::from).with_data_type(wanted.clone())),
+        DataType::Decimal64(..) => {
+            Arc::new(integers.unary::<_, Decimal64Type>(i64::from).with_data_type(wanted.clone()))
+        }
         _ => values,
     })
 }
@@ -225,9 +230,12 @@ fn views(bytes: &mut Bytes, count: usize, is_text: bool) -> Result<ArrayRef> {
     let (page, mut views, mut end, mut all_lengths) = (&bytes[..], vec![0; count], 0, 0);
     for view in &mut views {
         let length = length_at(page, end)?;
-        let head = u128::from_le_bytes(page[end..].first_chunk().copied().unwrap_or_else(|| {
-            std::array::from_fn(|place| page.get(end + place).copied().unwrap_or(0))
-        }));
+        let head = u128::from_le_bytes(
+            page[end..]
+                .first_chunk()
+                .copied()
+                .unwrap_or_else(|| std::array::from_fn(|place| page.get(end + place).copied().unwrap_or(0))),
+        );
         let inline = head & u128::MAX >> (8 * INLINE_BYTES.saturating_sub(length));
         let distant = u128::from(head as u64) | (end as u128 + 4) << 96;
         *view = std::hint::select_unpredictable(length <= INLINE_BYTES, inline, distant);

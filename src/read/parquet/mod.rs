@@ -89,8 +89,7 @@ impl ParquetFile {
             move |(group, rows)| -> Pieces {
                 let file = file.clone();
                 if rows <= most_rows {
-                    let read =
-                        move |emit: Emit| file.decoder(group, std::iter::once(0..rows))?.read(0..rows, emit);
+                    let read = move |emit: Emit| file.decoder(group, std::iter::once(0..rows))?.read(0..rows, emit);
                     return Box::new([Ok(Piece { weight: weight(rows), read: Box::new(read) })].into_iter());
                 }
                 let stripe = rows.div_ceil(rows.div_ceil(most_rows)).next_multiple_of(file.batch_rows);
@@ -194,7 +193,10 @@ impl OpenFile<'_> {
 }
 
 /// The picked column chunks, each with the position of its top-level column.
-fn picked_chunks<'a>(group: &'a RowGroupMetaData, picks: &[Pick]) -> impl Iterator<Item = (usize, &'a ColumnChunkMetaData)> {
+fn picked_chunks<'a>(
+    group: &'a RowGroupMetaData,
+    picks: &[Pick],
+) -> impl Iterator<Item = (usize, &'a ColumnChunkMetaData)> {
     let roots = (0..group.num_columns()).map(|leaf| group.schema_descr().get_column_root_idx(leaf));
     roots.zip(group.columns()).filter(|(root, _)| picks.iter().any(|(place, _)| place == root))
 }
