@@ -47,10 +47,10 @@ pub struct Resources {
     /// Where the arithmetic runs
     #[arg(long, value_enum, default_value_t)]
     pub backend: Backend,
-    /// Worker threads [default: one per core]
+    /// Worker threads [default: one per core, and at least 16 for S3]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
-    /// Keep groups on disk, in TMPDIR, past this much memory, such as 2GB; `score` keeps them in memory [default: 80% of the machine or cgroup]
+    /// Keep groups on disk, in TMPDIR, past this much memory, such as 2GB [default: 80% of the machine or cgroup]
     #[arg(long, value_name = "SIZE", value_parser = bytes)]
     pub memory_limit: Option<u64>,
     /// Receives progress, and may cancel.

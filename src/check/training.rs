@@ -60,7 +60,8 @@ pub fn on_scale(transform: Option<Transform>, values: &[f64], least: f64) -> Opt
 
 /// The first scale is that of the values themselves.
 pub fn train(scan: &Scan, split: Split, keys: &KeySchema, engine: &Engine) -> Result<(Vec<Scale>, RowCounts)> {
-    let engine = &engine.sharing_memory(SCALES.len());
+    // One share is for the shuffled rows of the further scales.
+    let engine = &engine.sharing_memory(SCALES.len() + 1);
     let allowed = SCALES.map(|_| AtomicBool::new(true));
     let mut reductions = SCALES.map(|_| Reduction::new(keys.clone(), engine));
     let add = |chunk: Chunk, shuffles: &mut [Shuffle; SCALES.len()]| {

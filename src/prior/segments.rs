@@ -155,7 +155,7 @@ pub struct Assigner {
 
 impl Assigner {
     pub fn new(priors: &Priors, keys: &KeySchema) -> Result<Self> {
-        let ((places, schema), mut numbers) = (project(keys, &priors.prior_by)?, Lookup::new());
+        let ((places, schema), mut numbers) = (project(keys, &priors.prior_by)?, Lookup::covering(0..PARTITIONS));
         if !priors.segments.is_empty() {
             let column = |place: usize| -> ArrayRef {
                 Arc::new(

@@ -11,7 +11,7 @@ use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{Fields, SchemaRef};
 
 use super::discover::{self, Format};
-use super::{BATCH_ROWS, MOST_PIECE_ROWS, Pick, Piece, Pieces};
+use super::{BATCH_ROWS, Pick, Piece, Pieces};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::storage::{self, Handle, Object};
@@ -209,7 +209,7 @@ impl ArrowData {
         self.stream.is_none().then(|| self.held.iter().map(|batch| batch.num_rows() as u64).sum())
     }
 
-    pub fn pieces<'a>(&'a self, picks: &'a [Pick]) -> Pieces<'a> {
+    pub fn pieces<'a>(&'a self, picks: &'a [Pick], most_rows: usize) -> Pieces<'a> {
         let streamed = std::iter::from_fn(|| self.stream.as_ref()?.lock().ok()?.next());
         let batches = self.held.iter().cloned().map(Ok).chain(streamed);
         let piece = move |rows: RecordBatch| Piece {
@@ -224,7 +224,7 @@ impl ArrowData {
             Ok(batch) if batch.schema() != self.schema && names(&batch.schema()) != names(&self.schema) => {
                 vec![Err(Error::data("the input table", "its batches do not all have the same columns"))]
             }
-            Ok(batch) => slices(&batch, MOST_PIECE_ROWS).map(piece).map(Ok).collect(),
+            Ok(batch) => slices(&batch, most_rows).map(piece).map(Ok).collect(),
             Err(error) => vec![Err(Error::data("the input table", error))],
         }))
     }

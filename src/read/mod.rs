@@ -33,8 +33,10 @@ const BATCH_ROWS: usize = 8192;
 /// within this range of weights, since larger chunks combine more of their rows.
 const CHUNKS: u64 = 32;
 const CHUNK_WEIGHTS: (u64, u64) = (200_000, 800_000);
-/// Row groups are cut to this many rows, which bounds the memory of a chunk.
-const MOST_PIECE_ROWS: usize = 1 << 20;
+/// Row groups are cut to this weight, which bounds the memory of a chunk.
+const MOST_WEIGHT: u64 = 1 << 20;
+/// Chunks are this many times smaller if all columns are read, since those stay in memory until they are written.
+const WHOLE_ROWS_FACTOR: u64 = 4;
 /// A weight of one stands for a row, or for this many bytes if that is more.
 const BYTES_PER_WEIGHT: u64 = 32;
 
@@ -88,6 +90,7 @@ pub struct Scan {
     /// Positions in `fields`, in the order in which the first file has them.
     file_order: Vec<usize>,
     keys: usize,
+    most_weight: u64,
 }
 
 impl Scan {
@@ -115,7 +118,8 @@ impl Scan {
         let mut file_order: Vec<usize> = (0..fields.len()).collect();
         file_order.sort_by_key(|&column| places.get(column).copied().unwrap_or(usize::MAX));
         file_order.dedup_by_key(|column| &fields[*column]);
-        Ok(Self { parts, fields, file_order, keys: request.keys.len() })
+        let most_weight = MOST_WEIGHT / if request.rest { WHOLE_ROWS_FACTOR } else { 1 };
+        Ok(Self { parts, fields, file_order, keys: request.keys.len(), most_weight })
     }
 
     pub fn key_fields(&self) -> &[FieldRef] {
@@ -153,8 +157,9 @@ impl Scan {
 
     /// The rows, in their input order.
     pub fn chunks<'a>(&'a self, engine: &'a Engine) -> impl Iterator<Item = Result<Chunk<'a>>> + Send {
-        let pieces =
-            self.parts.iter().flat_map(|part| part.pieces(engine.threads()).map(move |piece| Ok((part, piece?))));
+        let pieces = self.parts.iter().flat_map(|part| {
+            part.pieces(self.most_weight as usize, engine.threads()).map(move |piece| Ok((part, piece?)))
+        });
         let least_weight = (self.weight().unwrap_or(0) / CHUNKS).clamp(CHUNK_WEIGHTS.0, CHUNK_WEIGHTS.1);
         let (mut pieces, mut numbers) = (pieces.fuse().peekable(), 0..);
         std::iter::from_fn(move || {
@@ -163,7 +168,7 @@ impl Scan {
             let fits = |piece: &Result<(_, Piece)>, so_far: u64| {
                 so_far == 0
                     || (so_far < least_weight
-                        && !piece.as_ref().is_ok_and(|(_, piece)| so_far + piece.weight > MOST_PIECE_ROWS as u64))
+                        && !piece.as_ref().is_ok_and(|(_, piece)| so_far + piece.weight > self.most_weight))
             };
             while let Some(piece) = pieces.next_if(|piece| fits(piece, chunk.weight)) {
                 match piece {

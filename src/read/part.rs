@@ -124,11 +124,11 @@ impl Part {
         }
     }
 
-    pub(super) fn pieces(&self, threads: usize) -> Pieces<'_> {
+    pub(super) fn pieces(&self, most_weight: usize, threads: usize) -> Pieces<'_> {
         match &self.body {
-            Body::Parquet(file) => file.pieces(&self.picks, threads),
+            Body::Parquet(file) => file.pieces(&self.picks, most_weight, threads),
             Body::Csv(file) => file.pieces(&self.name, &self.picks),
-            Body::Arrow(data) => data.pieces(&self.picks),
+            Body::Arrow(data) => data.pieces(&self.picks, most_weight),
         }
     }
 

@@ -18,6 +18,8 @@ use crate::key::KeySchema;
 use crate::storage::{Extent, Scratch};
 
 const PAYLOAD: usize = Table::<Moments>::PAYLOAD;
+/// With less memory for each, passes over the rows would multiply for next to no saving.
+pub const LEAST_SWEEP_BYTES: usize = 16 << 20;
 
 enum Partition {
     Resident(Tables<Moments>),
@@ -226,7 +228,7 @@ impl Groups {
             self.shrink_to(0)?;
             // The index and the slack of a table add up to half of its records.
             count = (self.all_pages().map(|page| page.words()).sum::<usize>() * 12)
-                .div_ceil(budget.max(16 << 20))
+                .div_ceil(budget.max(LEAST_SWEEP_BYTES))
                 .clamp(1, self.partitions());
         }
         Ok((0..count).map(|sweep| sweep * self.partitions() / count..(sweep + 1) * self.partitions() / count).collect())

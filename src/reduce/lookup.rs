@@ -1,6 +1,7 @@
 //! A map from keys to a few numbers each, for finding each row's group.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use bytemuck::Pod;
@@ -15,14 +16,29 @@ use crate::key::{Encoder, hash, unrolled};
 pub struct Lookup<'a, P: Clone>(pub(super) Vec<Option<Cow<'a, Tables<P>>>>);
 
 impl<P: Pod + Send + Sync> Lookup<'_, P> {
-    pub fn new() -> Self {
-        Self(vec![Some(Cow::default()); PARTITIONS])
+    /// An empty one, which ignores the keys of other partitions.
+    pub fn covering(partitions: Range<usize>) -> Self {
+        Self((0..PARTITIONS).map(|partition| partitions.contains(&partition).then(Cow::default)).collect())
+    }
+
+    pub fn covered(&self) -> Range<usize> {
+        let start = self.0.iter().position(Option::is_some).unwrap_or(0);
+        start..start + self.0.iter().flatten().count()
+    }
+
+    /// Drops its last partitions until it takes at most this many bytes, or has only one.
+    pub fn narrow_to(&mut self, budget: usize) {
+        let mut bytes = 0;
+        for (count, partition) in self.0.iter_mut().filter(|tables| tables.is_some()).enumerate() {
+            bytes += partition.as_ref().map_or(0, |tables| tables.bytes());
+            partition.take_if(|_| count > 0 && bytes > budget);
+        }
     }
 
     /// Takes in parcels whose payloads are `P`.
     pub fn insert(&mut self, wave: &[Parcels]) {
         self.0.par_iter_mut().enumerate().for_each(|(partition, tables)| {
-            let tables = tables.get_or_insert_default().to_mut();
+            let Some(tables) = tables.as_mut().map(Cow::to_mut) else { return };
             for (shape, records) in wave.iter().flat_map(|parcels| parcels.of(partition)) {
                 let store = |words: &[u64], payload: &mut P| *payload = bytemuck::cast_slice(words)[0];
                 tables.of_width(shape.width).update(records, Table::<P>::PAYLOAD, store);

@@ -18,7 +18,7 @@ mod values;
 use std::sync::Mutex;
 
 pub use self::blocks::{BLOCK_GROUPS, Block};
-pub use self::groups::{Folder, Groups};
+pub use self::groups::{Folder, Groups, LEAST_SWEEP_BYTES};
 pub use self::lookup::Lookup;
 pub use self::moments::{Moments, Stats};
 pub use self::parcel::{PARTITIONS, Parcels, partition_of};

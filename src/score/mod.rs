@@ -1,22 +1,26 @@
 //! How surprising each new row is, given a fit.
 
+mod predictions;
 mod scorer;
 
 use arrow::array::RecordBatch;
 
+use self::predictions::NEEDED_COLUMNS;
 use self::scorer::Scorer;
 use crate::engine::{Backend, Engine, Resources};
 use crate::error::{Error, Result, require};
 use crate::kernel::Backends;
 use crate::read::{Decimal, Input, Request, Scan};
-use crate::reduce::RowCounts;
-use crate::result::{Estimates, Footer, is_own_header};
+use crate::reduce::{LEAST_SWEEP_BYTES, RowCounts};
+use crate::result::{Estimates, Footer, is_own_header, select};
 use crate::stopwatch::{Seconds, Stopwatch};
 use crate::storage::Replace;
 use crate::write::Output;
 
 /// The p-values whose shares a run reports.
 pub const TAIL_LEVELS: [f64; 3] = [1e-2, 1e-4, 1e-6];
+/// Well above the memory that a result takes for each unit of its scan's weight, which is about a group.
+const MOST_BYTES_PER_WEIGHT: u64 = 500;
 
 /// How to score.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -83,9 +87,15 @@ pub fn score(
         let values = std::slice::from_ref(&footer.value);
         let request =
             Request { rest: true, decimal: options.decimal, is_own_header, ..Request::new(&footer.by, values) };
-        let scan = Scan::open(input.sources(false, &engine)?, &request, &engine)?;
+        let names: Vec<String> = select(footer, &[], &NEEDED_COLUMNS)?.into_iter().map(|column| column.name).collect();
+        let result = fit.scan(&Request::new(&footer.by, &names), &engine)?;
+        // A stream is kept for reading again only if the fit may well outgrow memory.
+        let may_outgrow =
+            result.weight().unwrap_or(0).saturating_mul(MOST_BYTES_PER_WEIGHT) > engine.spare_bytes as u64;
+        let scan = Scan::open(input.sources(may_outgrow, &engine)?, &request, &engine)?;
         output.refuse_to_replace(scan.objects().chain(fit.object()))?;
-        let scorer = Scorer::load(fit, &scan, options.below, &backends, &engine)?;
+        let budget = if may_outgrow { engine.spare_bytes.max(LEAST_SWEEP_BYTES) } else { usize::MAX };
+        let scorer = Scorer::load(footer, &result, &scan, options.below, budget, &backends, &engine)?;
         watch.lap("load");
         engine.begin("scoring", scan.weight());
         output.write(&scorer.schema, None, scan.chunks(&engine), |chunk| scorer.score_chunk(chunk))?;

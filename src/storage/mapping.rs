@@ -98,3 +98,24 @@ impl Mapping {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn copies_reach_the_file_unless_they_leave_their_window() {
+        for allocates in [true, false] {
+            let (file, edge) = (tempfile::tempfile().unwrap(), 2 * WINDOW_BYTES as u64);
+            let mapping = Mapping { allocates, windows: Mutex::new(Some(Vec::new())) };
+            let (parts, mut found) = ([Bytes::from("ab"), Bytes::from("cde")], [1; 7]);
+            mapping.grow(&file, edge);
+            assert!(!mapping.copy(&parts, edge - 4) && !mapping.copy(&parts, edge));
+            assert!(mapping.copy(&parts, edge - 6));
+            file.read_exact_at(&mut found, edge - 7).unwrap();
+            assert_eq!(&found, b"\0abcde\0");
+        }
+    }
+}

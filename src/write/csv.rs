@@ -2,36 +2,34 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Float64Type, Int64Type, Schema};
+use bytes::Bytes;
 
 use crate::error::Result;
 use crate::key::to_text;
 use crate::read::starts_like_formula;
 
-pub fn header(schema: &Schema) -> Vec<u8> {
+pub fn header(schema: &Schema) -> Bytes {
     let mut line = Vec::new();
     for field in schema.fields() {
         push_text(&mut line, field.name(), true);
         line.push(b',');
     }
     end_line(&mut line);
-    line
+    line.into()
 }
 
-pub fn rows(batches: &[RecordBatch]) -> Result<Vec<u8>> {
-    let mut text = Vec::with_capacity(batches.iter().map(|batch| batch.num_rows() * batch.num_columns() * 18).sum());
-    for batch in batches {
-        let columns =
-            batch.columns().iter().zip(batch.schema_ref().fields()).map(|(column, field)| cell_writer(column, field));
-        let columns: Vec<CellWriter> = columns.collect::<Result<_>>()?;
-        for row in 0..batch.num_rows() {
-            for column in &columns {
-                column(row, &mut text);
-                text.push(b',');
-            }
-            end_line(&mut text);
+pub fn rows(batch: RecordBatch) -> Result<Bytes> {
+    let mut text = Vec::with_capacity(batch.num_rows() * batch.num_columns() * 18);
+    let columns = batch.columns().iter().zip(batch.schema_ref().fields());
+    let columns: Vec<CellWriter> = columns.map(|(column, field)| cell_writer(column, field)).collect::<Result<_>>()?;
+    for row in 0..batch.num_rows() {
+        for column in &columns {
+            column(row, &mut text);
+            text.push(b',');
         }
+        end_line(&mut text);
     }
-    Ok(text)
+    Ok(text.into())
 }
 
 fn end_line(text: &mut [u8]) {

@@ -96,21 +96,22 @@ impl Output {
         jobs: impl Iterator<Item = Result<J>> + Send,
         make: impl Fn(J) -> Result<Vec<RecordBatch>> + Sync,
     ) -> Result<()> {
-        let (header, text) = (|| csv::header(schema), |job| csv::rows(&make(job)?));
+        let text = |job| make(job)?.into_iter().map(csv::rows).collect::<Result<Vec<Bytes>>>();
         match &mut self.target {
             Target::Parquet(file) => parquet::write(file, schema, self.compression, stamp, jobs, make),
             Target::Csv(file) => {
-                let header = Bytes::from(header());
-                file.clear().and_then(|()| file.write_at(std::slice::from_ref(&header), 0))?;
-                let place = |end: &mut u64, text: &Vec<u8>| Ok(std::mem::replace(end, *end + text.len() as u64));
-                in_order(jobs, header.len() as u64, text, place, |text, offset| file.write_at(&[text.into()], offset))
-                    .map(drop)
+                let header = [csv::header(schema)];
+                let length = |parts: &[Bytes]| parts.iter().map(|part| part.len() as u64).sum::<u64>();
+                file.clear().and_then(|()| file.write_at(&header, 0))?;
+                let place = |end: &mut u64, text: &Vec<Bytes>| Ok(std::mem::replace(end, *end + length(text)));
+                in_order(jobs, length(&header), text, place, |text, offset| file.write_at(&text, offset)).map(drop)
             }
             Target::CsvStream(name, writer) => {
-                let send = |writer: &mut &mut Box<dyn Write + Send>, text: &Vec<u8>| {
-                    writer.write_all(text).and_then(|()| writer.flush()).map_err(|error| Error::io(&name, error))
+                let send = |writer: &mut &mut Box<dyn Write + Send>, text: &Vec<Bytes>| {
+                    let written = text.iter().try_for_each(|part| writer.write_all(part));
+                    written.and_then(|()| writer.flush()).map_err(|error| Error::io(&name, error))
                 };
-                send(&mut &mut *writer, &header())?;
+                send(&mut &mut *writer, &vec![csv::header(schema)])?;
                 in_order(jobs, writer, text, send, |_, ()| Ok(())).map(drop)
             }
             Target::Memory(kept, room) => {

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::sync::Arc;
 
+use arrow::array::BooleanArray;
+use arrow::compute::nullif;
 use arrow::datatypes::DataType::*;
 use arrow::datatypes::TimeUnit;
 use parquet::basic::{Compression, Encoding};
@@ -11,6 +13,7 @@ use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
+use rand::prelude::*;
 
 use crate::reference::*;
 use crate::support::*;
@@ -155,4 +158,58 @@ fn page_checksums_are_verified() {
     bytes[last_value] ^= 1;
     dir.write("in.parquet", &bytes);
     dir.fails(1, "fit in.parquet -o out.parquet", &["in.parquet", "checksum"]);
+}
+
+#[test]
+fn every_cell_survives_any_layout_of_pages() {
+    let (mut rng, rows) = (seeded(8), 20_000);
+    // Stretches of one value, of few and of many make every kind of run, and codes of many widths.
+    let numbers: Vec<i64> = (0..rows).map(|row| rng.random_range(0..1 + (row / 900 % 3) * row)).collect();
+    let is_null: BooleanArray =
+        (0..rows).map(|row| Some(rng.random_bool([0.0, 0.2, 1.0][row as usize / 700 % 3]))).collect();
+    let small = || ints(numbers.iter().map(|number| number % 100));
+    let words = |word: fn(i64) -> String| texts(numbers.iter().map(|&number| word(number)));
+    let mut columns = vec![
+        words(|number| "é".repeat(number as usize % 9)),
+        words(|number| format!("{}{number}", "x".repeat(number as usize % 300))),
+        typed(words(|number| number.to_string()), &Binary),
+        typed(typed(words(|number| format!("{number:7}")), &Binary), &FixedSizeBinary(7)),
+    ];
+    columns.extend([Int8, UInt8, Int16, UInt16, Boolean].map(|data_type| typed(small(), &data_type)));
+    let wide =
+        [Int32, UInt32, Int64, UInt64, Float32, Date32, Decimal128(9, 2), Timestamp(TimeUnit::Microsecond, None)];
+    columns.extend(wide.map(|data_type| typed(ints(numbers.clone()), &data_type)));
+    columns.extend(columns.clone().iter().map(|column| nullif(column, &is_null).unwrap()));
+    let names: Vec<String> = (0..columns.len()).map(|place| format!("c{place}")).collect();
+    let scored = [("group", small()), ("value", typed(small(), &Float64))];
+    let input = batch(scored.into_iter().chain(names.iter().map(String::as_str).zip(columns)));
+
+    let dir = Dir::with(&sample(5, 5));
+    dir.fit("in.parquet");
+    let pages = |rows| WriterProperties::builder().set_write_batch_size(rows).set_data_page_row_count_limit(rows);
+    for version in [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0] {
+        let falling_back = pages(333).set_dictionary_page_size_limit(4000);
+        for layout in [pages(1001), pages(rows as usize), pages(9999).set_dictionary_enabled(false), falling_back] {
+            dir.parquet_with("new.parquet", &input, layout.set_writer_version(version).set_encoding(Encoding::PLAIN));
+            let output = dir.score("new.parquet");
+            for (field, column) in input.schema().fields().iter().zip(input.columns()) {
+                assert!(&output.column(field.name()) == column, "{field:?} in {version:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_key_that_is_not_text_is_refused() {
+    let dir = Dir::new();
+    for dictionary in [true, false] {
+        let rows = batch([("group", texts(["plain", "marker-é"])), ("value", floats([1.0, 2.0]))]);
+        let layout = WriterProperties::builder().set_statistics_enabled(EnabledStatistics::None);
+        dir.parquet_with("in.parquet", &rows, layout.set_dictionary_enabled(dictionary));
+        let mut bytes = dir.read("in.parquet");
+        let place = bytes.windows(7).position(|some| some == b"marker-").unwrap();
+        bytes[place + 8] = b'e';
+        dir.write("in.parquet", bytes);
+        dir.fails(1, "fit in.parquet", &["in.parquet", "group", "UTF-8"]);
+    }
 }

@@ -1,8 +1,9 @@
 //! Threads and limits change how long a run takes, never its answer.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use parquet::file::properties::WriterProperties;
 use rand::prelude::*;
 
@@ -74,6 +75,60 @@ fn threads_do_not_change_text_or_several_keys() {
         assert_right_and_repeatable(&ids, vec![("a", ints(high.clone())), ("b", ints(low.clone()))], 70_000);
         assert_right_and_repeatable(&ids, vec![("a", mixed_strings(&high)), ("b", ints(low))], 70_000);
     }
+}
+
+#[test]
+fn threads_do_not_change_keys_that_drift_as_in_a_log() {
+    let drifting =
+        |rows_per_key: i64| (0..).zip(random_keys(400_000, 900)).map(move |(row, near)| row / rows_per_key + near);
+    for (rows_per_key, step) in [(20, 1), (20, -7), (5, 1 << 40)] {
+        let ids: Vec<i64> = drifting(rows_per_key).map(|id| id * step).collect();
+        assert_right_and_repeatable(&ids, vec![("group", ints(ids.clone()))], 300_000);
+    }
+    let ids: Vec<i64> = drifting(20).collect();
+    let with_nulls = |part: fn(i64) -> i64| -> ArrayRef {
+        Arc::new(ids.iter().map(|&id| Some(part(id)).filter(|&part| part != 3)).collect::<Int64Array>())
+    };
+    assert_right_and_repeatable(&ids, vec![("a", with_nulls(|id| id / 100)), ("b", with_nulls(|id| id % 100))], 70_000);
+}
+
+#[test]
+fn groups_without_usable_values_are_kept_however_rows_are_combined() {
+    let sorted = (0..200_000).map(|row| row / 40).collect();
+    for ids in [random_keys(200_000, 50), random_keys(200_000, 5000), sorted] {
+        for (step, dictionary) in [(1, true), (1, false), (1 << 40, false)] {
+            let (dir, values) = (Dir::new(), floats(ids.iter().map(|id| (id % 5 != 0).then_some(0.0))));
+            let rows = batch([("group", ints(ids.iter().map(|id| id * step))), ("value", values)]);
+            dir.parquet_with("in.parquet", &rows, WriterProperties::builder().set_dictionary_enabled(dictionary));
+            let mut expected = vec![0.0; *ids.iter().max().unwrap() as usize + 1];
+            ids.iter().filter(|&id| id % 5 != 0).for_each(|&id| expected[id as usize] += 1.0);
+            dir.fit_given("in.parquet").assert_column("n", &expected, 0.0);
+        }
+    }
+}
+
+#[test]
+fn a_large_output_is_the_same_from_many_threads_and_over_an_old_file() {
+    let (dir, ids) = (Dir::new(), (0..900_000).collect::<Vec<_>>());
+    write_keyed(&dir, &ids, vec![("group", ints(ids.clone()))], 100_000);
+    let outputs = [(1, "one"), (16, "many"), (16, "many")].map(|(threads, name)| {
+        dir.ok(&format!("fit in.parquet {PRIOR} --threads {threads} --backend cpu -o {name}.parquet"));
+        dir.read(&format!("{name}.parquet"))
+    });
+    assert!(outputs[0] == outputs[1] && outputs[0] == outputs[2]);
+    assert_eq!(Table::read(&dir.path("many.parquet")).numbers("n"), vec![1.0; ids.len()]);
+}
+
+#[test]
+fn scores_are_the_same_when_the_fit_outgrows_memory() {
+    let (dir, ids) = (Dir::new(), random_keys(900_000, 1_500_000));
+    write_keyed(&dir, &ids[..800_000], vec![("group", mixed_strings(&ids[..800_000]))], 100_000);
+    dir.ok("fit in.parquet -o out.parquet");
+    write_keyed(&dir, &ids[600_000..], vec![("group", mixed_strings(&ids[600_000..]))], 300_000);
+    dir.ok("score in.parquet --fit out.parquet -o free.parquet");
+    let limited = "score - --fit out.parquet --memory-limit 50MB -o limited.parquet";
+    Run::of(&mut dir.command_after("exec < in.parquet", limited)).exits(0).says(&["several times"]);
+    assert!(dir.read("free.parquet") == dir.read("limited.parquet"));
 }
 
 #[test]

@@ -13,9 +13,13 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the bounds are 
 MB = 10**6
 
 
+def peak_of(*arguments):
+    command = [sys.executable, ROOT / "benches/measure.py", BINARY, *arguments, "--threads", "2"]
+    return int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[1])
+
+
 def peak_bytes(source, out, groups, rows, *flags):
-    command = [sys.executable, ROOT / "benches/measure.py", BINARY, "fit", source, "--threads", "2", "-o", out, *flags]
-    peak = int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[1])
+    peak = peak_of("fit", source, "-o", out, *flags)
     n = pq.read_table(out, columns=["n"])["n"].to_numpy()
     out.unlink()
     assert np.array_equal(n, np.full(groups, rows // groups))
@@ -39,6 +43,15 @@ def tiny_groups(tmp_path_factory):
 def test_the_memory_limit_holds(tiny_groups, tmp_path, flags):
     peak = peak_bytes(tiny_groups, tmp_path / "fit.parquet", 2_000_000, 6_000_000, "--memory-limit", "200MB", *flags)
     assert peak <= 1.15 * 200 * MB
+
+
+@pytest.mark.parametrize("name", ["scores.parquet", "scores.csv"])
+def test_the_memory_limit_holds_in_scoring(tiny_groups, tmp_path, name):
+    fit, out = tmp_path / "fit.parquet", tmp_path / name
+    subprocess.run([BINARY, "fit", tiny_groups, "-o", fit], check=True)
+    assert peak_of("score", tiny_groups, "--fit", fit, "--memory-limit", "200MB", "-o", out) <= 1.15 * 200 * MB
+    fit.unlink()
+    out.unlink()
 
 
 def test_a_giant_row_group_is_not_held_whole(tmp_path):

@@ -22,7 +22,7 @@ pub use self::footer::{WRITER, footer, footer_text};
 use self::pages::{Pages, Span};
 use super::columns::plain;
 use super::input::Stored;
-use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, MOST_PIECE_ROWS, Pick, Piece, Pieces};
+use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, Pick, Piece, Pieces};
 use crate::error::{Error, Result};
 use crate::parallel::Relay;
 use crate::storage::Handle;
@@ -75,9 +75,9 @@ impl ParquetFile {
         (self.rows() as f64 * self.row_weight(picks)) as u64
     }
 
-    pub fn pieces<'a>(&'a self, picks: &'a [Pick], threads: usize) -> Pieces<'a> {
+    pub fn pieces<'a>(&'a self, picks: &'a [Pick], most_weight: usize, threads: usize) -> Pieces<'a> {
         let row_weight = self.row_weight(picks);
-        let most_rows = ((MOST_PIECE_ROWS as f64 / row_weight) as usize).max(1);
+        let most_rows = ((most_weight as f64 / row_weight) as usize).max(1);
         let file = Arc::new(OpenFile {
             stored: &self.stored,
             picks,
