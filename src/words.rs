@@ -5,6 +5,11 @@ pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 
+/// `1 row`, or `1,234 rows`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
 /// Four significant digits, or all before the point.
 pub fn short(value: f64) -> String {
     match value.abs() {

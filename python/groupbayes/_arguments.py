@@ -34,6 +34,11 @@ def to_flags(keywords: Mapping[str, object]) -> list[str]:
     flags = []
     for keyword, value in keywords.items():
         flag = "--" + keyword.replace("_", "-")
+        if keyword == "prior" and not isinstance(value, str | os.PathLike | Mapping | None):
+            raise TypeError(
+                f"prior takes a name, a path or numbers by name, not {type(value).__name__}; "
+                "to reuse a result's, write() it and pass the path"
+            )
         if isinstance(value, bool):
             flags += [flag] * value
         elif isinstance(value, os.PathLike):

@@ -26,7 +26,7 @@ class Check:
 
     @property
     def best(self) -> str:
-        """The name of the model with the highest log score."""
+        """The name of the model that did best: by log score, or by error where that misleads."""
         return str(self.summary["best"])
 
     def write(self, path: Path) -> None:

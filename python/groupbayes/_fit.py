@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -139,7 +140,10 @@ def fit(
     """
     keywords = dict(locals())
     del keywords["data"]
-    return Result(*_native.fit(to_source(data, wanted_columns(by, value, stats)), to_flags(keywords)))
+    result = Result(*_native.fit(to_source(data, wanted_columns(by, value, stats)), to_flags(keywords)))
+    if calibrate and len(result) and "calibration" not in result.summary:
+        warnings.warn("the result is not calibrated: too few usable rows could be read again", stacklevel=2)
+    return result
 
 
 def load(path: Path) -> Result:

@@ -68,8 +68,9 @@ def fit(
     summary_schema = _schema(keys, no_summaries)
     result_schema = _schema(keys, job.estimates(no_summaries, footer))
 
-    # The prior's file is the driver's business.
-    flags = [flag for flag in flags if not flag.startswith("--prior=")] if "prior" in json.loads(footer) else flags
+    # The prior's file is the driver's business, so tasks are told of the transform that it brings.
+    if "prior" in json.loads(footer):
+        flags = to_flags(keywords | {"prior": None, "transform": json.loads(footer).get("transform")})
     partial = _map(rows, summary_schema, lambda part: _task_job(flags).summarize(part))
     shuffled = partial.repartition(_column(partial.columns[-1]))
     groups = _map(shuffled, summary_schema, lambda part: _task_job(flags).merge(part)).persist()

@@ -85,6 +85,6 @@ impl Batches {
             head.push(batch.slice(0, taken));
             shown += taken;
         }
-        groupbayes::cli::text::preview(&head, shown as u64, "rows").map_err(raise)
+        groupbayes::cli::text::preview(&head, shown as u64, "row").map_err(raise)
     }
 }

@@ -41,6 +41,16 @@ def test_what_is_no_table_is_refused():
         groupbayes.fit(pl.Series([1.0]))
 
 
+def test_a_result_is_no_prior():
+    with pytest.raises(TypeError, match=r"not Result; .* pass the path$"):
+        groupbayes.fit(BATCH, prior=groupbayes.fit(BATCH))
+
+
+def test_a_missing_calibration_is_warned_of():
+    with pytest.warns(UserWarning, match="not calibrated"):
+        groupbayes.fit(BATCH[:50], calibrate=True)
+
+
 def test_a_stream_that_breaks_gives_no_result():
     def batches():
         yield BATCH

@@ -74,6 +74,13 @@ def test_many_groups_are_learned_from_the_same_sample(spark, tmp_path, monkeypat
     assert 0 < max(sizes) < groups / 2
 
 
+def test_a_reused_prior_brings_its_transform_to_the_tasks(spark, tmp_path):
+    path, prior = tmp_path / "rows.parquet", tmp_path / "prior.parquet"
+    pq.write_table(pa.table({"group": [row % 7 for row in range(100)], "value": np.arange(1.0, 101)}), path)
+    groupbayes.fit(path, transform="log").write(prior)
+    assert_same_fit(spark.read.parquet(str(path)), path, "group", prior=prior)
+
+
 def test_two_executors_share_the_work_and_a_failed_task_counts_once(rows, tmp_path):
     def fail_once(batches):
         from pyspark import TaskContext

@@ -81,8 +81,15 @@ impl Contest {
         [stats.mean, (variance * (1.0 + 1.0 / stats.n)).sqrt(), df]
     }
 
-    /// The scores of `raw`, `global` and each entrant whose scale can hold every held-out value.
-    pub fn judge(&self, scan: &Scan, split: Split, scales: &mut [Scale], engine: &Engine) -> Result<Vec<Candidate>> {
+    /// The scores of `raw`, `global` and each entrant whose scale can hold every held-out value,
+    /// and whether those values are [piled](Scores::is_piled).
+    pub fn judge(
+        &self,
+        scan: &Scan,
+        split: Split,
+        scales: &mut [Scale],
+        engine: &Engine,
+    ) -> Result<(Vec<Candidate>, bool)> {
         let mut sweeps = Vec::new();
         for scale in scales.iter_mut() {
             let own = scale.groups.sweeps(engine.spare_bytes / 3)?;
@@ -124,11 +131,9 @@ impl Contest {
             .map(|name| (name.to_string(), None))
             .into_iter()
             .chain(self.entrants.iter().map(flags).map(|(name, flags)| (name, Some(flags))));
-        Ok(names
-            .zip(totals)
-            .filter(|(_, scores)| !scores.is_out)
-            .map(|((name, flags), scores)| scores.finish(name, flags))
-            .collect())
+        let is_piled = totals[0].is_piled();
+        let kept = names.zip(totals).filter(|(_, scores)| !scores.is_out);
+        Ok((kept.map(|((name, flags), scores)| scores.finish(name, flags)).collect(), is_piled))
     }
 
     fn judge_batch(

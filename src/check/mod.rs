@@ -56,7 +56,7 @@ pub struct Check {
     pub groups: u64,
     /// `raw`, `global`, then each model that could be fitted.
     pub candidates: Vec<Candidate>,
-    /// The name of the model with the highest log score.
+    /// The name of the model that did best: by log score, or by error where that misleads.
     pub best: String,
     /// The flags that give `fit` that model, calibrated if its tails need it.
     pub flags: Vec<String>,
@@ -111,17 +111,15 @@ pub fn check_against(input: Input, holdout: Option<Input>, options: &CheckOption
         watch.lap("read");
         let contest = Contest::new(&scales, &backends, &engine).map_err(|error| error.within(&name))?;
         watch.lap("prior");
-        let candidates = contest.judge(held.as_ref().unwrap_or(&scan), split, &mut scales, &engine)?;
+        let (candidates, is_piled) = contest.judge(held.as_ref().unwrap_or(&scan), split, &mut scales, &engine)?;
         let rows_held_out = candidates[0].coverage_by_size.iter().map(|coverage| coverage.rows).sum();
         if rows_held_out == 0 {
             return Err(Error::data(name, "no usable rows were held out, so there is nothing to judge"));
         }
         watch.lap("judge");
 
-        let best =
-            candidates[2..].iter().reduce(|best, other| if other.log_score > best.log_score { other } else { best });
-        let best = best.expect("the default model was fitted");
-        let (flags, advice) = scores::advise(best, &candidates, rows_held_out);
+        let best = scores::best(&candidates, is_piled);
+        let (flags, advice) = scores::advise(best, &candidates, rows_held_out, is_piled);
         let portrait = Portrait::new(&scales[0].groups, &contest.default_population(), &value, &backends)?;
         let (best, groups, notes, seconds) =
             (best.name.clone(), scales[0].groups.len() as u64, engine.notes(), watch.finish("report"));

@@ -12,7 +12,7 @@ use crate::prior::{Population, Prior};
 use crate::read::numbers;
 use crate::reduce::{BLOCK_GROUPS, Groups};
 use crate::result::{Footer, Table, select};
-use crate::words::{count, percent, short};
+use crate::words::{count, counted, percent, short};
 
 /// Groups drawn as points, and groups listed at each extreme.
 const PLOTTED: usize = 1500;
@@ -193,7 +193,7 @@ impl Check {
                 head { meta charset="utf-8"; meta name="viewport" content="width=device-width"; title { "groupbayes check: " (title) } style { (PreEscaped(STYLE)) } }
                 body {
                     h1 { (title) }
-                    p { "Fitted to " (count(self.groups)) " groups, and judged on " (count(self.rows_held_out)) " held-out rows." }
+                    p { "Fitted to " (counted(self.groups, "group")) ", and judged on " (counted(self.rows_held_out, "held-out row")) "." }
                     ul { @for line in self.advice.iter().chain(&self.notes) { li { (line) } } }
                     @if !self.flags.is_empty() { p { "Fit with " code { (self.flags.join(" ")) } "." } }
                     h2 { "The candidates" }

@@ -11,6 +11,10 @@ const STEPS: usize = 20;
 const REPORTED_STEP: usize = 18;
 /// The least training rows of each class of group.
 const SIZES: [f64; 6] = [0.0, 1.0, 2.0, 5.0, 20.0, 100.0];
+/// With this share of rows at one value, the log score no longer ranks the models.
+const PILED_SHARE: f64 = 1.0 / 3.0;
+/// A model's error may exceed the lowest by this share. Errors are mostly noise, so small gaps matter.
+const ERROR_MARGIN: f64 = 0.005;
 
 /// How one candidate predicted the held-out rows.
 #[derive(Clone, Debug, Serialize)]
@@ -44,10 +48,37 @@ pub struct Coverage {
     pub coverage: f64,
 }
 
+/// Counts the rows at the values where they pile up in practice: the lowest, the highest and zero.
+#[derive(Clone, Copy, Default)]
+struct Piles([(f64, u64); 3]);
+
+impl Piles {
+    fn of(values: &[f64]) -> Self {
+        let (lowest, highest) =
+            values.iter().fold((f64::MAX, f64::MIN), |(low, high), &value| (low.min(value), high.max(value)));
+        Self([lowest, highest, 0.0].map(|at| (at, values.iter().filter(|&&value| value == at).count() as u64)))
+    }
+
+    fn add(&mut self, other: Self) {
+        for ((own, other), outwards) in self.0.iter_mut().zip(other.0).zip([-1.0, 1.0, 0.0]) {
+            if own.0 == other.0 {
+                own.1 += other.1;
+            } else if own.1 == 0 || outwards * other.0 > outwards * own.0 {
+                *own = other;
+            }
+        }
+    }
+
+    fn largest(&self) -> u64 {
+        self.0.iter().fold(0, |most, pile| most.max(pile.1))
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Scores {
     /// Some value lay outside the candidate's domain.
     pub is_out: bool,
+    piles: Piles,
     squared_errors: f64,
     log_densities: f64,
     /// Rows by the size of their group, and by the narrowest interval that holds them.
@@ -57,6 +88,7 @@ pub struct Scores {
 
 impl Scores {
     pub fn count(&mut self, values: &[f64], groups: &[Stats], verdicts: &Verdicts) {
+        self.piles.add(Piles::of(values));
         self.squared_errors +=
             values.iter().zip(&verdicts.centres).map(|(value, centre)| (value - centre).powi(2)).sum::<f64>();
         self.log_densities += verdicts.log_densities.iter().sum::<f64>();
@@ -71,10 +103,17 @@ impl Scores {
 
     pub fn add(&mut self, other: &Self) {
         self.is_out |= other.is_out;
+        self.piles.add(other.piles);
         self.squared_errors += other.squared_errors;
         self.log_densities += other.log_densities;
         let counts = self.rows.as_flattened_mut().iter_mut().chain(&mut self.below);
         counts.zip(other.rows.as_flattened().iter().chain(&other.below)).for_each(|(total, count)| *total += count);
+    }
+
+    /// Whether so many rows hold one exact value that a density rewards little but a narrow peak there.
+    pub fn is_piled(&self) -> bool {
+        let (pile, rows) = (self.piles.largest(), self.rows.as_flattened().iter().sum::<u64>());
+        pile > 1 && pile as f64 >= PILED_SHARE * rows as f64
     }
 
     pub fn finish(self, name: String, flags: Option<Vec<String>>) -> Candidate {
@@ -106,8 +145,20 @@ impl Scores {
     }
 }
 
+/// The model with the highest log score. But `known-mean` can win that while it ignores real differences between the
+/// groups, so an untransformed model must also be near the lowest error. Where rows are piled on one value it must
+/// have the lowest, and no transform competes: it would win by squeezing the other values towards the pile.
+pub fn best(all: &[Candidate], is_piled: bool) -> &Candidate {
+    let is_plain = |model: &&Candidate| !model.flags.iter().flatten().any(|flag| flag == "--transform");
+    let least = all[2..].iter().filter(is_plain).fold(f64::INFINITY, |least, model| least.min(model.rmse));
+    // Two of the models share their means, so their errors differ by rounding.
+    let most = least * (1.0 + if is_piled { 1e-9 } else { ERROR_MARGIN });
+    let models = all[2..].iter().filter(|model| if is_plain(model) { model.rmse <= most } else { !is_piled });
+    models.reduce(|best, other| if other.log_score > best.log_score { other } else { best }).unwrap_or(&all[2])
+}
+
 /// The flags to fit with, and the reasons in plain words.
-pub fn advise(best: &Candidate, all: &[Candidate], rows: u64) -> (Vec<String>, Vec<String>) {
+pub fn advise(best: &Candidate, all: &[Candidate], rows: u64, is_piled: bool) -> (Vec<String>, Vec<String>) {
     let (mut flags, name) = (best.flags.clone().unwrap_or_default(), &best.name);
     let against = |other: &Candidate| match 100.0 * (best.rmse / other.rmse - 1.0) {
         change if change.abs() < 0.05 || change.is_nan() => "the same as".to_string(),
@@ -118,13 +169,15 @@ pub fn advise(best: &Candidate, all: &[Candidate], rows: u64) -> (Vec<String>, V
         against(&all[0]),
         against(&all[1])
     )];
-    if let Some(closest) =
+    if is_piled {
+        advice.push("Many rows hold one exact value, which misleads the log score, so the error decided.".into());
+    } else if let Some(closest) =
         all[2..].iter().min_by(|a, b| a.rmse.total_cmp(&b.rmse)).filter(|closest| closest.rmse < 0.99 * best.rmse)
     {
         advice
             .push(format!("If you need only each group's mean, not its range, {} has the lowest error.", closest.name));
     }
-    if all[0].log_score > best.log_score {
+    if !is_piled && all[0].log_score > best.log_score {
         advice.push(
             "Groups on their own predict better still, so they may not be one population: try --prior-by.".into(),
         );

@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::{CheckOptions, Compression, FitOptions, Resources, ScoreOptions};
 
-/// Bayesian estimates for millions of small groups, from Parquet to Parquet.
+/// Bayesian estimates for millions of small groups, from and to Parquet or CSV.
 #[derive(Parser)]
 #[command(
     name = "groupbayes",
@@ -118,10 +118,10 @@ pub struct Destination {
 
 #[derive(Args)]
 pub struct Reporting {
-    /// Also write the facts of the run as JSON
+    /// Also write the facts of the run as JSON; - prints them in place of any table
     #[arg(long, value_name = "FILE")]
     pub summary: Option<PathBuf>,
-    /// Show no progress and no closing lines
+    /// Show no progress, closing lines or notes
     #[arg(short, long)]
     pub quiet: bool,
 }

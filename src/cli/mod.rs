@@ -7,7 +7,6 @@ pub mod text;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
 use std::sync::Arc;
 
 use clap::{CommandFactory, Parser};
@@ -15,6 +14,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 use self::args::{Cli, Command, Destination, Reporting};
 use self::progress::Bars;
+use crate::error::require;
+use crate::predict::NOT_CALIBRATED;
 use crate::{Error, Estimates, Input, Monitor, Output, Result, TextFile};
 
 const PREVIEW_ROWS: usize = 10;
@@ -67,10 +68,23 @@ fn tell(text: &str) {
 }
 
 impl Destination {
-    fn open(&self) -> Result<Option<Output>> {
-        let open =
-            |path: &Path| if path == "-" { Ok(Output::csv(STANDARD_OUTPUT, io::stdout())) } else { Output::file(path) };
-        self.output.as_deref().map(|path| Ok(open(path)?.compressed(self.compression))).transpose()
+    /// Without `-o`, the first rows in memory.
+    fn open(&self, reporting: &Reporting) -> Result<Output> {
+        let output = match self.output.as_deref() {
+            Some(path) if path == "-" => {
+                require(!reporting.is_on_standard_output(), "-o and --summary cannot both be standard output")?;
+                Output::csv(STANDARD_OUTPUT, io::stdout())
+            }
+            Some(path) => Output::file(path)?,
+            None => Output::memory(PREVIEW_ROWS),
+        };
+        Ok(output.compressed(self.compression))
+    }
+}
+
+impl Reporting {
+    fn is_on_standard_output(&self) -> bool {
+        self.summary.as_deref().is_some_and(|path| path == "-")
     }
 }
 
@@ -78,6 +92,7 @@ impl Destination {
 struct Reporter {
     quiet: bool,
     summary: Option<TextFile>,
+    prints_summary: bool,
     bars: Arc<Bars>,
 }
 
@@ -85,14 +100,17 @@ impl Reporter {
     fn start(reporting: &Reporting, monitor: &mut Option<Arc<dyn Monitor>>) -> Result<Self> {
         let bars = Arc::new(Bars::new(reporting.quiet));
         *monitor = Some(bars.clone());
-        let summary = reporting.summary.as_deref().map(|path| TextFile::create(path, "{")).transpose()?;
-        Ok(Self { quiet: reporting.quiet, summary, bars })
+        let prints_summary = reporting.is_on_standard_output();
+        let file = reporting.summary.as_deref().filter(|_| !prints_summary);
+        let summary = file.map(|path| TextFile::create(path, "{")).transpose()?;
+        Ok(Self { quiet: reporting.quiet, summary, prints_summary, bars })
     }
 
     fn finish(mut self, facts: &impl serde::Serialize, shown: Option<String>, lines: Vec<String>) -> Result<()> {
         self.bars.clear();
-        let json = || serde_json::to_string_pretty(facts).expect("summaries are plain data") + "\n";
-        self.summary.take().map_or(Ok(()), |file| file.write(&json()))?;
+        let json = || serde_json::to_string_pretty(facts).expect("summaries are plain data");
+        self.summary.take().map_or(Ok(()), |file| file.write(&(json() + "\n")))?;
+        let shown = if self.prints_summary { Some(json()) } else { shown };
         shown.map_or(Ok(()), |text| print(&text))?;
         lines.iter().filter(|_| !self.quiet).for_each(|line| tell(line));
         Ok(())
@@ -110,22 +128,27 @@ fn execute(command: Command) -> Result<()> {
         Command::Fit { inputs, destination, mut options, reporting } => {
             let (reporter, input) =
                 (Reporter::start(&reporting, &mut options.resources.monitor)?, Input::paths(inputs));
-            let (fit, preview) = match destination.open()? {
-                Some(output) => (crate::fit_to(input, &options, output)?, None),
-                None => {
+            let (fit, preview) = match destination.open(&reporting)? {
+                output if destination.output.is_some() => (crate::fit_to(input, &options, output)?, None),
+                _ => {
                     let fit = crate::fit(input, &options)?;
-                    let preview = text::preview(&[fit.head(PREVIEW_ROWS)?], fit.summary().groups, "groups")?;
+                    let preview = text::preview(&[fit.head(PREVIEW_ROWS)?], fit.summary().groups, "group")?;
                     (fit, Some(preview))
                 }
             };
             let summary = fit.summary();
+            // The result then lacks what was asked for, which even a quiet run must not hide.
+            if reporting.quiet && summary.footer.calibration.is_none() {
+                let notes = summary.notes.iter().filter(|note| note.starts_with(NOT_CALIBRATED));
+                notes.for_each(|note| tell(&format!("warning: {note}")));
+            }
             reporter.finish(&summary, preview, text::fit_lines(&summary))
         }
         Command::Score { inputs, fit, destination, mut options, reporting } => {
             let reporter = Reporter::start(&reporting, &mut options.resources.monitor)?;
-            let output = destination.open()?.unwrap_or(Output::memory(PREVIEW_ROWS));
+            let output = destination.open(&reporting)?;
             let (summary, rows) = crate::score(Input::paths(inputs), &Estimates::open(fit)?, &options, output)?;
-            let preview = (!rows.is_empty()).then(|| text::preview(&rows, summary.rows_kept, "rows")).transpose()?;
+            let preview = (!rows.is_empty()).then(|| text::preview(&rows, summary.rows_kept, "row")).transpose()?;
             reporter.finish(&summary, preview, text::score_lines(&summary))
         }
         Command::Check { inputs, report, mut options, reporting } => {

@@ -7,9 +7,10 @@ use arrow::datatypes::Float64Type;
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::key::to_text;
-use crate::words::{count, percent, short};
+use crate::words::{count, counted, percent, short};
 use crate::{
-    Backend, Bench, Check, CheckOptions, FitSummary, Footer, Merged, Prior, Result, RowCounts, ScoreSummary, Seconds,
+    Backend, Bench, Check, CheckOptions, FitSummary, Footer, Merged, Pooling, Prior, Result, RowCounts, ScoreSummary,
+    Seconds,
 };
 
 const MOST_CELL_CHARACTERS: usize = 40;
@@ -38,7 +39,7 @@ fn printable(text: &str) -> String {
 }
 
 /// The first of `total` rows, from at least one batch.
-pub fn preview(batches: &[RecordBatch], total: u64, what: &str) -> Result<String> {
+pub fn preview(batches: &[RecordBatch], total: u64, noun: &str) -> Result<String> {
     let fields = batches[0].schema_ref().fields();
     let mut rows = vec![fields.iter().map(|field| printable(field.name())).collect::<Vec<_>>()];
     for batch in batches {
@@ -58,7 +59,11 @@ pub fn preview(batches: &[RecordBatch], total: u64, what: &str) -> Result<String
     let (more, labels) =
         (total + 1 - rows.len() as u64, fields.iter().take_while(|field| !field.data_type().is_numeric()).count());
     Ok(aligned(rows, labels)
-        + &if more > 0 { format!("\n… and {} more {what}; -o writes them all", count(more)) } else { String::new() })
+        + &if more > 0 {
+            format!("\n… and {}; -o writes them all", counted(more, &format!("more {noun}")))
+        } else {
+            String::new()
+        })
 }
 
 fn rows_line(counts: &RowCounts) -> String {
@@ -86,6 +91,7 @@ fn prior_line(footer: &Footer) -> Option<String> {
     };
     let (mean, sd) = (short(typical.mean), short(typical.sd));
     let belief = match prior {
+        _ if priors.overall.pooling == Pooling::None => format!("no pull on the means; shared spread {sd}"),
         Prior::NormalGamma { .. } => {
             format!("mean {mean}, {}; spread {sd}, {}", worth(typical.kappa), worth(typical.df))
         }
@@ -96,7 +102,7 @@ fn prior_line(footer: &Footer) -> Option<String> {
     let segments = if priors.prior_by.is_empty() {
         String::new()
     } else {
-        format!("; {} segments have their own", count(priors.segments.len() as u64))
+        format!("; learned apart for {}", counted(priors.segments.len() as u64, "segment"))
     };
     Some(format!("prior    {belief}{scale}{segments}"))
 }
@@ -115,24 +121,22 @@ pub fn fit_lines(summary: &FitSummary) -> Vec<String> {
             .footer
             .calibration
             .as_ref()
-            .map(|calibration| format!("tails    calibrated on {} rows", count(calibration.rows))),
+            .map(|calibration| format!("tails    calibrated on {}", counted(calibration.rows, "row"))),
     );
     lines.into_iter().chain(note_lines(&summary.notes)).chain([time_line(summary.backend, &summary.seconds)]).collect()
 }
 
 pub fn score_lines(summary: &ScoreSummary) -> Vec<String> {
-    let (scored, [kept, unseen]) = (
-        (summary.counts.rows - summary.counts.rows_skipped).max(1),
-        [summary.rows_kept, summary.rows_unseen].map(count),
-    );
-    let mut lines = vec![
-        format!("{}, {kept} kept", rows_line(&summary.counts)),
-        format!("unseen   {unseen} rows are of groups that the fit has no rows of"),
-    ];
+    let scored = (summary.counts.rows - summary.counts.rows_skipped).max(1);
+    let mut lines = vec![format!("{}, {} kept", rows_line(&summary.counts), count(summary.rows_kept))];
+    if summary.rows_unseen > 0 {
+        lines
+            .push(format!("unseen   {} of new groups, judged by the prior alone", counted(summary.rows_unseen, "row")));
+    }
     lines.extend(summary.rows_below.iter().map(|&(level, rows)| {
         format!(
-            "p < {level:e} {} rows: {}, where {} is expected",
-            count(rows),
+            "p < {level:e} {}: {}, where {} is expected",
+            counted(rows, "row"),
             percent(rows as f64 / scored as f64),
             percent(level)
         )
@@ -147,7 +151,7 @@ pub fn score_lines(summary: &ScoreSummary) -> Vec<String> {
 }
 
 pub fn merge_lines(merged: &Merged) -> Vec<String> {
-    vec![format!("state    {} groups, from {} files", count(merged.groups), count(merged.files))]
+    vec![format!("state    {}, from {}", counted(merged.groups, "group"), counted(merged.files, "file"))]
 }
 
 pub fn check_page(check: &Check, inputs: &[PathBuf], options: &CheckOptions) -> String {
@@ -196,16 +200,17 @@ pub fn bench_page(bench: &Bench) -> String {
     });
     let stages = bench.seconds.0.iter().map(|(stage, seconds)| vec![stage.to_string(), format!("{seconds:.3} s")]);
     let (kernels, stages) = (aligned(std::iter::once(header).chain(rows).collect(), 3), aligned(stages.collect(), 1));
-    let (threads, rows, groups) = (bench.threads, count(bench.rows), count(bench.groups));
+    let (threads, rows, groups) =
+        (counted(bench.threads as u64, "thread"), counted(bench.rows, "row"), counted(bench.groups, "group"));
     format!(
-        "Kernels on {threads} threads, in groups or scored rows:\n{kernels}\n\nA whole run of {rows} rows in {groups} groups:\n{stages}"
+        "Kernels on {threads}, in groups or scored rows:\n{kernels}\n\nA whole run of {rows} in {groups}:\n{stages}"
     )
 }
 
 pub fn devices_page() -> String {
     let (instructions, gpus) = crate::devices();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut rows = vec![vec!["cpu".to_string(), format!("{instructions}, {cores} threads")]];
+    let mut rows = vec![vec!["cpu".to_string(), format!("{instructions}, {}", counted(cores as u64, "thread"))]];
     rows.extend(gpus.iter().map(|gpu| match (gpu.has_f64, gpu.is_software) {
         (false, _) => vec!["unusable".into(), format!("{}: no 64-bit floats", gpu.name)],
         (true, true) => vec!["gpu".into(), format!("{}: software, used only with --backend gpu", gpu.name)],

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arrow::array::{Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 
-use super::priors::Plan;
+use super::priors::{Plan, learn_overall};
 use super::rows::Rows;
 use super::{FitOptions, footer};
 use crate::engine::Engine;
@@ -73,13 +73,8 @@ pub fn learn(
     segments: Vec<Segment>,
     options: &FitOptions,
 ) -> Result<(Option<Priors>, Vec<&'static str>)> {
-    let recipe = options.recipe()?;
-    if recipe.fixed().is_none() && survey.groups()? == 0 {
-        return Ok((None, Vec::new()));
-    }
-    let learned = recipe.learn(survey)?;
-    let priors = Priors { overall: learned.population, prior_by: options.prior_by.clone(), segments };
-    Ok((Some(priors), if options.prior_by.is_empty() { learned.notes } else { Vec::new() }))
+    let (priors, notes) = learn_overall(&options.recipe()?, survey, &options.prior_by)?;
+    Ok((priors.map(|priors| Priors { segments, ..priors }), notes))
 }
 
 /// The result's rows for these summaries, under the priors in `footer`.

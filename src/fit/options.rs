@@ -16,10 +16,10 @@ const MOST_KEYS: usize = 64;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Input")]
 pub struct Columns {
-    /// Key columns, whose values make the groups [default: group]
+    /// Key columns, whose values make the groups [default: group, or those of a --state]
     #[arg(long, value_name = "K[,K...]", value_delimiter = ',')]
     pub by: Vec<String>,
-    /// The column of numbers to model [default: value]
+    /// The column of numbers to model [default: value, or that of a --state]
     #[arg(long, value_name = "V")]
     pub value: Option<String>,
     /// The decimal mark of CSV input, if a value such as 1,234 leaves it in doubt
@@ -174,10 +174,6 @@ impl FitOptions {
         require(!uses_state || self.state.is_some(), "--discount, --periods and --new-rows need --state")?;
         if !self.stats.is_empty() {
             require(self.stats.len() == 3, "--stats takes three columns: N,MEAN,VAR")?;
-            require(
-                self.transform.is_none(),
-                "--transform needs single rows, not --stats; take the logarithms in your query",
-            )?;
             require(!self.calibrate, "--calibrate needs single rows, not --stats")?;
         }
         let is_learned = matches!(self.prior, PriorSource::Learn | PriorSource::Evidence);

@@ -1,14 +1,18 @@
 //! The rows that a fit adds up: its input, and the state that holds earlier input.
 
 use super::FitOptions;
+use super::priors::reused;
 use crate::engine::Engine;
 use crate::error::{Error, Result, require};
 use crate::key::KeySchema;
-use crate::read::{Input, Scan, common_keys, numbers};
+use crate::read::{Input, Request, Scan, common_keys, numbers};
 use crate::reduce::{Groups, Reduction, RowCounts, summaries, usable};
 use crate::state::{self, Header, Pending, State, Subject};
 use crate::storage::Location;
 use crate::write::Output;
+
+/// With a state, calibration goes back through earlier runs until it has this many rows, which show tails of 1 in 1,000.
+const CALIBRATION_ROWS: u64 = 10_000;
 
 pub struct Rows {
     pub subject: Subject,
@@ -21,35 +25,50 @@ pub struct History {
     location: Location,
     old: Option<State>,
     /// With this run's files entered.
-    pub header: Header,
+    header: Header,
     /// Counted files have new paths, which are worth saving even without new rows.
     relocated: bool,
-    /// If this run adds nothing, those of its files that were added last, so that a retry calibrates alike.
-    pub latest: Option<Scan>,
+    /// Whether the run was given any input.
+    has_input: bool,
+    /// The counted files to calibrate on. The ledger chooses them, so that a retry calibrates alike.
+    latest: Option<Scan>,
 }
 
 fn nothing_counted(state: &Location) -> Error {
     Error::data(state, "there is no such state, and no input to start it with")
 }
 
+/// What the run is about. The state and a reused prior say what the options leave unsaid.
+fn subject(options: &FitOptions, state: Option<&Header>, has_input: bool) -> Result<Subject> {
+    let (by, value) = options.input.names()?;
+    let by = state.filter(|_| options.input.by.is_empty()).map_or(by, |state| state.subject.by.clone());
+    // Were --stats forgotten, the state's value would name the column of means, and summaries would count as rows.
+    let stored = state.filter(|state| !has_input || state.files.ends_with_single_rows());
+    let named = options.input.value.as_ref().or(options.stats.get(1)).or(stored.map(|state| &state.subject.value));
+    let transform = match options.transform.or(state.filter(|_| !has_input).and_then(|state| state.subject.transform)) {
+        None => reused(options)?.and_then(|footer| footer.transform),
+        given => given,
+    };
+    require(
+        transform.is_none() || options.stats.is_empty(),
+        "--transform needs single rows, not --stats; take the logarithms in your query",
+    )?;
+    Ok(Subject { by, value: named.cloned().unwrap_or(value), transform })
+}
+
 impl Rows {
     pub fn open(input: Input, options: &FitOptions, output: Option<&Output>, engine: &Engine) -> Result<Self> {
-        let (by, value) = options.input.names()?;
-        let value = options.stats.get(1).filter(|_| options.input.value.is_none()).cloned().unwrap_or(value);
-        let mut subject = Subject { by, value, transform: options.transform };
         let location = options.state.as_deref().map(Location::parse).transpose()?;
         let old = location.as_ref().map(Location::find).transpose()?.flatten().map(State::open).transpose()?;
-        let paths = input.stored_paths().map(<[_]>::to_vec);
-        if let (Some(location), Some([])) = (&location, paths.as_deref()) {
-            // With nothing to add, the state says what was left unsaid.
-            let stored = old.as_ref().ok_or_else(|| nothing_counted(location))?.header.subject.clone();
-            subject.by = if options.input.by.is_empty() { stored.by } else { subject.by };
-            subject.value = options.input.value.clone().unwrap_or(stored.value);
-            subject.transform = subject.transform.or(stored.transform);
+        let has_input = !matches!(input.stored_paths(), Some([]));
+        if let (Some(location), None, false) = (&location, &old, has_input) {
+            return Err(nothing_counted(location));
         }
+        let subject = subject(options, old.as_ref().map(|old| &old.header), has_input)?;
         let values = if options.stats.is_empty() { vec![subject.value.clone()] } else { options.stats.clone() };
-        let (request, mut sources) =
-            (options.input.request(&subject.by, &values), input.sources(options.calibrate, engine)?);
+        let request =
+            Request { output: output.and_then(Output::location), ..options.input.request(&subject.by, &values) };
+        let mut sources = input.sources(options.calibrate, engine)?;
         let refuse = |scan: &Scan| output.map_or(Ok(()), |output| output.refuse_to_replace(scan.objects()));
         let Some(location) = location else {
             let scan = Scan::open(sources, &request, engine)?;
@@ -66,19 +85,17 @@ impl Rows {
         sources.retain(|source| {
             source.object.as_ref().map(|object| &object.identity) != old.as_ref().map(|old| &old.object.identity)
         });
+        let inputs: Vec<_> = sources.iter().filter_map(|source| source.object.clone()).collect();
         let (scan, relocated) = header.files.admit(sources, &request, options.new_rows, engine)?;
         refuse(&scan)?;
         output.and_then(Output::location).map_or(Ok(()), |output| header.files.refuse_to_replace(output))?;
-        let mut latest = None;
-        if options.calibrate && scan.parts.is_empty() {
-            let mut sources = Input::paths(paths.unwrap_or_default()).sources(true, engine)?;
-            header.files.retain_latest(&mut sources);
-            latest = Some(Scan::open_or_empty(sources, &request, engine)?);
-        }
+        // Leaving a row out of its group takes its weight, which a discount has lowered for all but the last run.
+        let wanted = if header.discount.is_some() { 0 } else { CALIBRATION_ROWS };
+        let latest = options.calibrate.then(|| header.files.latest(wanted, &inputs, &request, engine)).transpose()?;
         if old.is_none() && scan.parts.is_empty() {
             return Err(nothing_counted(&location));
         }
-        Ok(Self { subject, scan, history: Some(History { location, old, header, relocated, latest }) })
+        Ok(Self { subject, scan, history: Some(History { location, old, header, relocated, has_input, latest }) })
     }
 
     /// Whether this run adds any rows. One that does not leaves the state's statistics as they are.
@@ -132,9 +149,11 @@ impl Rows {
 
     /// Writes the new state, if there is anything new in it.
     pub fn stage_state(&self, groups: &Groups, engine: &Engine) -> Result<Option<Pending>> {
-        let Some(History { location, old, header, relocated, .. }) = &self.history else { return Ok(None) };
+        let Some(History { location, old, header, relocated, has_input, .. }) = &self.history else { return Ok(None) };
         if old.is_some() && !self.adds_rows() {
-            engine.note(format!("no new rows: {location} has already counted all input"));
+            if *has_input {
+                engine.note(format!("no new rows: {location} has already counted all input"));
+            }
             if !relocated {
                 return Ok(None);
             }

@@ -20,6 +20,9 @@ use crate::reduce::{Groups, RowCounts, Transform, usable};
 /// It still shows tails down to one in 100,000.
 const MOST_JUDGED: u64 = 2_000_000;
 
+/// How the note begins that says so.
+pub const NOT_CALIBRATED: &str = "not calibrated";
+
 /// Reads the rows once more; if the groups do not fit in memory, once for each share that does.
 pub fn calibrate(
     scan: &Scan,
@@ -82,7 +85,7 @@ pub fn calibrate(
     }
     let calibration = Calibration::new(&total.into_inner().expect("adding does not panic"));
     if calibration.is_none() {
-        engine.note(format!("not calibrated: that takes input files with at least {LEAST_ROWS} rows"));
+        engine.note(format!("{NOT_CALIBRATED}: that takes {LEAST_ROWS} usable rows that can be read again"));
     }
     Ok(calibration)
 }

@@ -4,7 +4,7 @@ mod calibration;
 mod leave_one_out;
 
 pub use self::calibration::{Calibration, Map};
-pub use self::leave_one_out::calibrate;
+pub use self::leave_one_out::{NOT_CALIBRATED, calibrate};
 use crate::error::Result;
 use crate::kernel::{Backends, Kernel, Kind, Plan, Tail, least_df};
 use crate::prior::Prior;

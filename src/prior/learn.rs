@@ -212,8 +212,8 @@ impl Evidence<'_> {
         Ok((log_alpha.exp(), shared * log_ratio.min(0.0).exp()))
     }
 
-    /// Lowers κ until it drags few groups outside their own t interval.
-    fn tolerated_kappa(&self, mut kappa: f64) -> f64 {
+    /// Lowers κ until it drags few groups outside their own t interval, unless skew can explain those that it does.
+    fn tolerated_kappa(&self, fitted: f64) -> f64 {
         // With less than this, a group's own interval excludes nothing.
         const LEAST_DF: f64 = 0.5;
         static QUANTILE: LazyLock<Curve> =
@@ -222,18 +222,22 @@ impl Evidence<'_> {
         let reach = |stats: &Stats| QUANTILE.at(stats.n - 1.0) * (stats.m2 / ((stats.n - 1.0) * stats.n)).sqrt();
         let groups: Vec<(&Stats, f64)> = varying.map(|stats| (stats, reach(stats))).collect();
         let rank = (groups.len().saturating_sub(1) as f64 * CONFLICT_SHARE).ceil() as usize;
-        // The centre moves with κ, so a second round settles it.
-        for _ in 0..2 {
+        let lowered = |kappa: f64, widening: f64| {
             let centre = self.tally.centre(kappa);
-            let excesses = groups.iter().map(|(stats, reach)| (stats.n * reach, (stats.mean - centre).abs() - reach));
-            let mut limits: Vec<f64> =
-                excesses.filter(|(room, excess)| *room < kappa * excess).map(|(room, excess)| room / excess).collect();
-            if limits.len() <= rank {
-                break;
-            }
-            kappa = ranked(&mut limits, rank);
+            let excess = |&(stats, reach): &(&Stats, f64)| {
+                (stats.n * reach * widening, (stats.mean - centre).abs() - reach * widening)
+            };
+            let dragged = groups.iter().map(excess).filter(|(room, excess)| *room < kappa * excess);
+            let mut limits: Vec<f64> = dragged.map(|(room, excess)| room / excess).collect();
+            (limits.len() > rank).then(|| ranked(&mut limits, rank))
+        };
+        // A group that has missed the long tail has a low mean and an interval several times too narrow. Such tails
+        // also raise the spread of all rows over that of the groups' true means, √(1 + κ), so that is the allowance.
+        if lowered(fitted, (1.0 + fitted).sqrt()).is_none() {
+            return fitted;
         }
-        kappa
+        // The centre moves with κ, so a second round settles it.
+        (0..2).fold(fitted, |kappa, _| lowered(kappa, 1.0).unwrap_or(kappa))
     }
 }
 

@@ -10,8 +10,11 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::storage::{Location, Object};
 
+pub const PARQUET_EXTENSIONS: [&str; 3] = ["parquet", "parq", "pq"];
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
-const DELTA_LOG: &str = "_delta_log";
+/// Each kind of table, the folder of its log, and how the name of a file in there ends.
+const TABLE_LOGS: [(&str, &str, &str); 3] =
+    [("Delta Lake", "_delta_log", ""), ("Iceberg", "metadata", ".metadata.json"), ("Hudi", ".hoodie", "")];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -26,11 +29,11 @@ impl Format {
 
     /// Hive and Athena write Parquet without an extension, so other names are decided by content.
     /// A file that was merely `found` is not taken for CSV unless its name says so.
-    fn of(object: &Object, found: bool) -> Result<Option<Self>> {
+    pub fn of(object: &Object, found: bool) -> Result<Option<Self>> {
         let name = object.location.to_string().to_lowercase();
         let name = [".gz", ".zst", ".zstd"].iter().find_map(|packed| name.strip_suffix(packed)).unwrap_or(&name);
         Ok(match name.rsplit_once('.').map(|(_, extension)| extension) {
-            Some("parquet" | "parq" | "pq") => Some(Self::Parquet),
+            Some(extension) if PARQUET_EXTENSIONS.contains(&extension) => Some(Self::Parquet),
             Some("csv" | "tsv") => Some(Self::Csv),
             _ => Some(Self::of_content(&object.open()?.read(0..object.size.min(4))?))
                 .filter(|&format| !found || format == Self::Parquet),
@@ -111,7 +114,8 @@ fn search(path: &Path, tables: &mut TableGuard) -> Result<Vec<Object>> {
         fixed.zip(relative.split('/')).all(|(step, name)| step.matches(name))
     };
     let visible = |relative: &str| !relative.split('/').any(is_hidden);
-    let marks_table = |relative: &str| relative.split('/').any(|name| name == DELTA_LOG || name == "metadata");
+    let marks_table =
+        |relative: &str| relative.split('/').any(|name| TABLE_LOGS.iter().any(|&(_, log, _)| name == log));
 
     let root = Location::parse(&root)?;
     let listed = root.list(&|relative| marks_table(relative) || (visible(relative) && may_match(relative)))?;
@@ -129,10 +133,9 @@ fn search(path: &Path, tables: &mut TableGuard) -> Result<Vec<Object>> {
 
 /// The folder, with its final slash, and the kind of the table that this file is the log of.
 fn table_of(relative: &str) -> Option<(String, &'static str)> {
-    let before =
-        |folder: &str| format!("/{relative}").find(&format!("/{folder}/")).map(|end| relative[..end].to_string());
-    let iceberg = || before("metadata").filter(|_| relative.ends_with(".metadata.json"));
-    before(DELTA_LOG).map(|folder| (folder, "Delta Lake")).or_else(|| iceberg().map(|folder| (folder, "Iceberg")))
+    TABLE_LOGS.iter().filter(|(.., ending)| relative.ends_with(ending)).find_map(|&(kind, log, _)| {
+        format!("/{relative}").find(&format!("/{log}/")).map(|end| (relative[..end].to_string(), kind))
+    })
 }
 
 fn refusal(table: &Path, kind: &str) -> Error {
@@ -143,7 +146,7 @@ fn refusal(table: &Path, kind: &str) -> Error {
     Error::data(table.display(), cause)
 }
 
-/// Refuses paths inside a Delta Lake or Iceberg table. It looks at each folder once.
+/// Refuses paths inside a Delta Lake, Iceberg or Hudi table. It looks at each folder once.
 #[derive(Default)]
 pub struct TableGuard(HashSet<PathBuf>);
 
@@ -153,7 +156,7 @@ impl TableGuard {
         let folders =
             path.ancestors().skip(1).filter(|folder| folder.as_os_str().len() > "s3:/".len() || folder.is_absolute());
         for folder in folders.take_while(|folder| self.0.insert(folder.to_path_buf())) {
-            for log in [DELTA_LOG, "metadata"] {
+            for (_, log, _) in TABLE_LOGS {
                 // Access often ends above the input, which is no reason to stop.
                 let listed = Location::parse(&folder.join(log))?.list(&|name| !name.contains('/')).unwrap_or_default();
                 if let Some((_, kind)) = listed.iter().find_map(|(name, _)| table_of(&format!("{log}/{name}"))) {

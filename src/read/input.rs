@@ -124,7 +124,7 @@ pub struct Source {
     pub(super) content: Content,
     /// Whether a folder or a glob led to it, rather than its own name.
     pub found: bool,
-    /// Whether it is left out if groupbayes wrote it. Only a file that is named alone is not.
+    /// Whether it is set aside if groupbayes wrote it. Only a file that is named alone is not.
     pub(super) skip_own: bool,
 }
 
@@ -165,6 +165,12 @@ impl Source {
 
     fn file(object: Object, format: Format, found: bool) -> Self {
         Self::new(object.location.to_string(), Some(object.clone()), Stored::Closed(object), format, found)
+    }
+
+    /// A file that is read even if groupbayes wrote it.
+    pub fn trusted(object: Object) -> Result<Self> {
+        let format = Format::of(&object, false)?.expect("a named file has a format");
+        Ok(Self::file(object, format, false))
     }
 
     /// A Parquet file that stays open, and so keeps its content even if it is replaced meanwhile.

@@ -18,14 +18,14 @@ use rayon::prelude::*;
 
 pub use self::columns::{convert, is_binary, is_text, numbers, widen};
 pub use self::csv::{Decimal, starts_like_formula};
-pub use self::discover::partition_values;
+pub use self::discover::{PARQUET_EXTENSIONS, partition_values};
 pub use self::input::{Input, Source};
 pub use self::parquet::{WRITER, footer, footer_text};
-pub use self::part::Part;
 use self::part::unify;
+pub use self::part::{Part, refuse_mixture};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::storage::Object;
+use crate::storage::{Location, Object};
 
 /// Rows in a batch: a few columns of them stay in a core's own cache.
 const BATCH_ROWS: usize = 8192;
@@ -50,11 +50,13 @@ pub struct Request<'a> {
     pub decimal: Option<Decimal>,
     /// Recognises the header of a CSV file that this program wrote.
     pub is_own_header: fn(header: &[&str], request: &Request) -> bool,
+    /// Where the run writes.
+    pub output: Option<&'a Location>,
 }
 
 impl<'a> Request<'a> {
     pub fn new(keys: &'a [String], values: &'a [String]) -> Self {
-        Self { keys, values, rest: false, decimal: None, is_own_header: |_, _| false }
+        Self { keys, values, rest: false, decimal: None, is_own_header: |_, _| false, output: None }
     }
 
     fn names(&self) -> impl Iterator<Item = &'a String> + use<'a> {
@@ -100,7 +102,10 @@ impl Scan {
         };
         let scan = Self::open_or_empty(sources, request, engine)?;
         if scan.parts.is_empty() {
-            return Err(Error::data(first, "empty or written by groupbayes, and there is no other input"));
+            return Err(Error::data(
+                first,
+                "empty or written by groupbayes, and there is no other input; name it alone to read it",
+            ));
         }
         Ok(scan)
     }
@@ -113,6 +118,7 @@ impl Scan {
         let left_out = names.iter().zip(&opened).filter(|(_, part)| matches!(part, Ok(None)));
         discover::note_left_out(left_out.map(|(name, _)| name), "empty or written by groupbayes", engine);
         let mut parts: Vec<Part> = opened.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+        refuse_mixture(&parts)?;
         let fields = unify(&mut parts, request)?;
         let places = parts.iter().find(|part| !part.is_empty()).or(parts.first()).map_or(&[][..], |part| &part.places);
         let mut file_order: Vec<usize> = (0..fields.len()).collect();

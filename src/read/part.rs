@@ -29,6 +29,8 @@ enum Origin {
 pub struct Part {
     pub name: String,
     pub object: Option<Object>,
+    /// Whether groupbayes wrote it, and it was named with other files.
+    pub is_own: bool,
     body: Body,
     /// The wanted columns as this file has them: keys, values, then the rest.
     columns: Vec<(FieldRef, Origin)>,
@@ -38,8 +40,22 @@ pub struct Part {
 }
 
 impl Part {
-    /// Reads the header. Files of our own that are to be left out give `None`.
+    /// Reads the header. A file of our own gives `None`, unless it was named and has the wanted columns.
     pub(super) fn open(source: Source, request: &Request) -> Result<Option<Self>> {
+        let named = source.object.clone().filter(|_| !source.found);
+        if let Some(part) = Self::open_unless_skipped(source, request)? {
+            return Ok(Some(part));
+        }
+        // A shell's glob also names what the previous run wrote.
+        let is_output = |file: &Object| request.output.is_some_and(|out| out.absolute() == file.location.absolute());
+        let Some(file) = named.filter(|file| !is_output(file)) else { return Ok(None) };
+        match Self::open_unless_skipped(Source::trusted(file)?, request) {
+            Err(Error::Data(_)) => Ok(None),
+            opened => Ok(opened?.map(|part| Self { is_own: true, ..part })),
+        }
+    }
+
+    fn open_unless_skipped(source: Source, request: &Request) -> Result<Option<Self>> {
         let Source { name, object, content, skip_own, .. } = source;
         let partition = object.as_ref().map(|_| partition_values(&name)).unwrap_or_default();
         let opened = match content {
@@ -101,7 +117,7 @@ impl Part {
             }
             columns.push((Arc::new(field), origin));
         }
-        Ok(Some(Self { name, object, body, columns, places, picks }))
+        Ok(Some(Self { name, object, is_own: false, body, columns, places, picks }))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -145,6 +161,19 @@ impl Part {
         };
         self.columns.iter().map(column).collect()
     }
+}
+
+/// Beside other files, one of our own either repeats their rows or adds to them, and nothing tells which.
+pub fn refuse_mixture<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Result<()> {
+    let (own, others): (Vec<&Part>, Vec<&Part>) =
+        parts.into_iter().filter(|part| !part.is_empty()).partition(|part| part.is_own);
+    let Some((own, other)) = own.first().zip(others.first()) else { return Ok(()) };
+    let cause = format!(
+        "it looks like output of groupbayes, so it may repeat the rows of {}; to leave it out, name the folder or \
+         quote the glob, and to count it, copy the columns that you need to another file",
+        other.name
+    );
+    Err(Error::data(&own.name, cause))
 }
 
 /// Gives every part the same columns, and returns their common types.

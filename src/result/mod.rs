@@ -11,7 +11,7 @@ use arrow::compute::concat_batches;
 pub use self::columns::{Table, is_own_header, select};
 pub use self::footer::{Footer, parse_footer};
 use crate::engine::{Engine, Resources};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::read::{self, Input, Request, Scan, Source};
 use crate::storage::{Handle, Location, Object, Replace};
 use crate::write::Output;
@@ -34,6 +34,9 @@ impl Estimates {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let object = Location::parse(path.as_ref())?.require()?;
         let handle = object.open()?;
+        if *handle.read(0..handle.size.min(4))? != *b"PAR1" {
+            return Err(Error::data(&handle.name, "not Parquet; only a result written as .parquet keeps its prior"));
+        }
         let metadata = read::footer(&handle)?;
         let text = read::footer_text(metadata.metadata());
         Ok(Self { footer: Footer::parse(&handle.name, text)?, rows: Rows::File(object, handle) })

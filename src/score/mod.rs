@@ -85,8 +85,13 @@ pub fn score(
     let backends = Backends::start(&engine);
     let (groups, totals) = engine.run(|| {
         let values = std::slice::from_ref(&footer.value);
-        let request =
-            Request { rest: true, decimal: options.decimal, is_own_header, ..Request::new(&footer.by, values) };
+        let request = Request {
+            rest: true,
+            decimal: options.decimal,
+            is_own_header,
+            output: output.location(),
+            ..Request::new(&footer.by, values)
+        };
         let names: Vec<String> = select(footer, &[], &NEEDED_COLUMNS)?.into_iter().map(|column| column.name).collect();
         let result = fit.scan(&Request::new(&footer.by, &names), &engine)?;
         // A stream is kept for reading again only if the fit may well outgrow memory.

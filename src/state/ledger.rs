@@ -1,5 +1,6 @@
 //! The list of files that a state has counted, and the rules that keep any from counting twice.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
@@ -8,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::read::{Part, Request, Scan, Source, partition_values};
+use crate::read::{Part, Request, Scan, Source, partition_values, refuse_mixture};
 use crate::storage::{Location, Object, same_modification};
 
 /// A counted file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+struct Entry {
     /// Where it was last seen.
     path: String,
     /// XXH3-128 of its bytes.
@@ -28,6 +29,9 @@ pub struct Entry {
     /// It is known to be gone, so its absence is no longer suspicious.
     #[serde(default, skip_serializing_if = "is_false")]
     gone: bool,
+    /// It is known to hold single rows, not the summaries of `--stats`.
+    #[serde(default, skip_serializing_if = "is_false")]
+    single_rows: bool,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -62,7 +66,7 @@ fn index<'a>(names: impl Iterator<Item = &'a String>) -> HashMap<String, Vec<usi
 }
 
 impl Ledger {
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.0.len()
     }
 
@@ -77,19 +81,25 @@ impl Ledger {
     ) -> Result<(Scan, bool)> {
         let (by_path, mut present) = (index(self.0.iter().map(|entry| &entry.path)), vec![false; self.0.len()]);
         let at = |path: &String| by_path.get(path).into_iter().flatten().copied();
-        let (mut unsure, mut searched) = (Vec::new(), HashSet::new());
+        let (mut counted, mut unsure, mut searched) = (Vec::new(), Vec::new(), HashSet::new());
         for source in sources {
             let object = source.object.as_ref().expect("streams were refused");
             let path = object.location.absolute();
             searched.extend((source.found || by_path.contains_key(&path)).then(|| folder(&path).to_string()));
             match at(&path).find(|&place| self.0[place].stamp == object.stamp && !object.stamp.is_empty()) {
-                Some(place) => present[place] = true,
+                Some(place) => {
+                    present[place] = true;
+                    counted.push(source);
+                }
                 None => unsure.push(source),
             }
         }
         let mut scan = Scan::open_or_empty(unsure, request, engine)?;
+        if scan.parts.iter().any(|part| part.is_own) {
+            refuse_mixture(scan.parts.iter().chain(&Scan::open_or_empty(counted, request, engine)?.parts))?;
+        }
         let run = self.0.iter().map(|entry| entry.run).max().unwrap_or(0) + 1;
-        let hashed = scan.parts.par_iter().map(|part| engine.advance(0).and_then(|()| fingerprint(part, run)));
+        let hashed = scan.parts.par_iter().map(|part| engine.advance(0).and_then(|()| fingerprint(part, run, request)));
         let seen: Vec<Entry> = hashed.collect::<Result<_>>()?;
 
         // Files that stayed in place come first, so that no copy can claim their entries.
@@ -184,16 +194,48 @@ impl Ledger {
         }
     }
 
-    /// Keeps those of the sources that were counted last.
-    pub fn retain_latest(&self, sources: &mut Vec<Source>) {
-        let runs: HashMap<&str, u64> = self.0.iter().map(|entry| (entry.path.as_str(), entry.run)).collect();
-        let run_of = |source: &Source| runs.get(source.object.as_ref()?.location.absolute().as_str()).copied();
-        let latest = sources.iter().filter_map(run_of).max();
-        sources.retain(|source| latest.is_some() && run_of(source) == latest);
+    /// Whether the file that was counted last held single rows.
+    pub fn ends_with_single_rows(&self) -> bool {
+        self.0.last().is_some_and(|entry| entry.single_rows)
+    }
+
+    /// The files of the latest runs that can still be read as they were counted: as many runs as it takes to reach
+    /// `rows` rows, and at least one. The run's `inputs` are read under the names that it gave them.
+    pub fn latest(&self, rows: u64, inputs: &[Object], request: &Request, engine: &Engine) -> Result<Scan> {
+        let inputs: HashMap<String, &Object> = inputs.iter().map(|file| (file.location.absolute(), file)).collect();
+        let unchanged = |entry: &Entry| {
+            let file = match inputs.get(&entry.path) {
+                Some(&file) => file.clone(),
+                None if entry.single_rows => Location::parse(Path::new(&entry.path)).ok()?.find().ok()??,
+                None => return None,
+            };
+            let has_stamp = !file.stamp.is_empty() && file.stamp == entry.stamp;
+            (has_stamp || content_hash(&file).ok()? == entry.hash).then_some(file)
+        };
+        let open = |files: &[Object]| {
+            let sources = files.iter().cloned().map(Source::trusted).collect::<Result<_>>()?;
+            Scan::open_or_empty(sources, request, engine)
+        };
+        let mut entries: Vec<&Entry> = self.0.iter().filter(|entry| !entry.empty).collect();
+        entries.sort_by_key(|entry| Reverse(entry.run));
+        let (mut files, mut found) = (Vec::new(), 0);
+        for run in entries.chunk_by(|a, b| a.run == b.run) {
+            engine.advance(0)?;
+            let kept: Vec<Object> = run.iter().copied().filter_map(unchanged).collect();
+            // An old file that cannot be read is no reason to refuse new rows.
+            if let Ok(scan) = open(&kept) {
+                found += scan.estimated_rows();
+                files.extend(kept);
+            }
+            if found >= rows {
+                break;
+            }
+        }
+        open(&files)
     }
 
     /// For each file of `other` that has rows, its path and whether it is counted here too.
-    pub fn overlap<'a>(&self, other: &'a Self) -> Vec<(&'a str, bool)> {
+    pub(super) fn overlap<'a>(&self, other: &'a Self) -> Vec<(&'a str, bool)> {
         let by_hash = index(self.0.iter().map(|entry| &entry.hash));
         let is_counted = |file: &Entry| {
             by_hash
@@ -205,7 +247,7 @@ impl Ledger {
         other.0.iter().filter(|file| !file.empty).map(|file| (file.path.as_str(), is_counted(file))).collect()
     }
 
-    pub fn extend(&mut self, other: &Self) {
+    pub(super) fn extend(&mut self, other: &Self) {
         self.0.extend_from_slice(&other.0);
     }
 }
@@ -222,15 +264,19 @@ fn note_twins(new: &[Entry], engine: &Engine) {
     }
 }
 
-fn fingerprint(part: &Part, run: u64) -> Result<Entry> {
+fn content_hash(object: &Object) -> Result<String> {
+    Ok(format!("{:032x}", object.open()?.hash(0..object.size)?))
+}
+
+fn fingerprint(part: &Part, run: u64, request: &Request) -> Result<Entry> {
     let object: &Object = part.object.as_ref().expect("streams were refused");
-    let hash = format!("{:032x}", object.open()?.hash(0..object.size)?);
     Ok(Entry {
         path: object.location.absolute(),
-        hash,
+        hash: content_hash(object)?,
         stamp: object.stamp.clone(),
         run,
         empty: part.is_empty(),
         gone: false,
+        single_rows: request.values.len() == 1,
     })
 }

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-pub use self::ledger::Ledger;
+use self::ledger::Ledger;
 pub use self::merge::{Merged, merge};
 use crate::engine::Engine;
 use crate::error::{Error, Result};

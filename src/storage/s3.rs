@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion};
+use object_store::{
+    ClientConfigKey, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
+};
 use tokio::runtime::{Builder, Runtime};
 
 use super::{Location, Object, Replace, local};
@@ -38,6 +40,25 @@ impl fmt::Display for Key {
     }
 }
 
+/// The client would only report a "builder error", at the first request.
+fn forbids_its_endpoint(builder: &AmazonS3Builder) -> bool {
+    let setting = |key| builder.get_config_value(&key).map(|text| text.to_lowercase());
+    let endpoint = setting(AmazonS3ConfigKey::S3Endpoint).or_else(|| setting(AmazonS3ConfigKey::Endpoint));
+    let allowed = setting(AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp)).unwrap_or_default();
+    endpoint.is_some_and(|url| url.starts_with("http://"))
+        && !["1", "true", "on", "yes", "y"].contains(&allowed.as_str())
+}
+
+/// The server's own sentence, if the error quotes one in XML.
+fn in_plain_words(error: object_store::Error) -> io::Error {
+    let (text, error) = (error.to_string(), io::Error::from(error));
+    let element = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+    match element("Message").zip(element("Code")) {
+        Some((message, code)) => io::Error::new(error.kind(), format!("{message} ({code})")),
+        None => error,
+    }
+}
+
 impl Key {
     pub fn parse(url: &str) -> Result<Self> {
         static STORES: Mutex<BTreeMap<String, Arc<AmazonS3>>> = Mutex::new(BTreeMap::new());
@@ -50,7 +71,12 @@ impl Key {
         let name = format!("{bucket} {settings:?}");
         if !stores.contains_key(&name) {
             let retry = RetryConfig { max_retries: 6, retry_timeout: Duration::from_secs(120), ..Default::default() };
-            let store = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build();
+            let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+            if forbids_its_endpoint(&builder) {
+                let cause = "the endpoint is unencrypted http; use https, or set AWS_ALLOW_HTTP=true";
+                return Err(Error::io(url, io::Error::other(cause)));
+            }
+            let store = builder.build();
             stores.insert(name.clone(), Arc::new(store.map_err(|error| Error::io(url, error))?));
         }
         Ok(Self { store: stores[&name].clone(), bucket: bucket.into(), path })
@@ -63,7 +89,7 @@ impl Key {
         let runtime = RUNTIME.as_ref().map_err(|error| Error::io(self, error.kind()))?;
         runtime.block_on(request).map_err(|error| match error {
             Precondition { .. } | AlreadyExists { .. } => Error::Changed(self.to_string()),
-            other => Error::io(self, other),
+            other => Error::io(self, in_plain_words(other)),
         })
     }
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::sink::Sink;
 use super::{Location, local};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 
 /// Temporary files that have a name, and would outlive a signal.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -69,6 +69,7 @@ impl Staged {
         let Location::Local(path) = &destination else {
             return Ok(Self { destination, sink: Sink::new(local::nameless_file()?, false), names: None });
         };
+        require(path != "-", "this file cannot be standard output; for one named -, write ./-")?;
         let (file, names) = beside(path).map_err(|error| Error::io(&destination, error))?;
         Ok(Self { sink: Sink::new(file, names.1.exists()), destination, names: Some(names) })
     }
@@ -118,7 +119,10 @@ fn beside(path: &Path) -> io::Result<(File, (PathBuf, PathBuf))> {
     let mut builder = tempfile::Builder::new();
     let made = builder.prefix(".groupbayes-").suffix(".tmp").permissions(mode.clone());
     // Rebuilding the error drops the temporary name from its message.
-    let made = made.tempfile_in(target.parent().unwrap_or(&target)).map_err(|error| io::Error::from(error.kind()))?;
+    let made = made.tempfile_in(target.parent().unwrap_or(&target)).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => io::Error::new(ErrorKind::NotFound, "its folder does not exist"),
+        kind => kind.into(),
+    })?;
     if old.is_some() {
         made.as_file().set_permissions(mode)?;
     }

@@ -14,6 +14,7 @@ use bytes::Bytes;
 pub use self::parquet::{Compression, row_group_hash};
 use crate::error::{Error, Result};
 use crate::parallel::{self, Relay};
+use crate::read::PARQUET_EXTENSIONS;
 use crate::storage::{Location, Object, Replace, Staged};
 
 /// Where a table goes.
@@ -44,7 +45,7 @@ impl Output {
     pub fn file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let target = match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
-            Some("parquet" | "parq" | "pq") => Target::Parquet,
+            Some(extension) if PARQUET_EXTENSIONS.contains(&extension) => Target::Parquet,
             Some("csv") => Target::Csv,
             _ => {
                 return Err(Error::Usage(format!("{}: an output's name must end in .parquet or .csv", path.display())));

@@ -47,3 +47,22 @@ fn gaussian_values_change_next_to_nothing_at_any_thread_count() {
     dir.fit("in.parquet --calibrate --threads 5");
     assert!(dir.read("out.parquet") == bytes);
 }
+
+#[test]
+fn a_small_batch_or_none_is_calibrated_on_earlier_files() {
+    let (rows, dir) = (mapped(&sample(200, 10), |value| (value / 10.0).exp()), Dir::new());
+    dir.rows("day=1/rows.parquet", &rows[50..]);
+    dir.rows("day=2/rows.parquet", &rows[..50]);
+    let whole = dir.fit_given("day=1 day=2 --calibrate");
+    assert_eq!(whole.footer["calibration"]["rows"], 2000);
+    dir.fit_given("day=1 --state s.state");
+    for inputs in ["day=2", "day=1 day=2", ""] {
+        dir.fit_given(&format!("{inputs} --state s.state --calibrate")).assert_matches(&whole, ACCURACY);
+    }
+
+    // Rows that have faded, or that the state has never counted, cannot be left out of their groups.
+    dir.fit_given("day=1 --state faded.state --discount 0.5");
+    dir.ok("fit day=2 --state faded.state --calibrate -q").says(&["warning: not calibrated"]);
+    dir.rows("day=1/rows.parquet", &rows);
+    dir.ok("fit --state s.state --calibrate -q").says(&["warning: not calibrated"]);
+}

@@ -153,3 +153,16 @@ fn a_closed_pipe_ends_the_run_quietly() {
         assert!(matches!(run.code, None | Some(0 | 141)) && run.stderr.is_empty(), "{run:?}");
     }
 }
+
+#[test]
+fn messages_name_the_real_cause() {
+    let dir = Dir::with(&numbered(&[&[1.0, 2.0, 4.0]]));
+    dir.ok("fit in.parquet -o out.csv").says(&["no pull on the means"]);
+    dir.write("short.csv", "group,value\na\n");
+    dir.fails(1, "fit short.csv", &["1 cell,"]);
+    dir.fails(1, "fit in.parquet -o absent/out.csv", &["folder does not exist"]);
+    dir.fails(1, "score in.parquet --fit out.csv", &["written as .parquet"]);
+    dir.fails(2, "fit in.parquet --prior lern", &["learn, evidence", "lern"]);
+    dir.fit("in.parquet");
+    assert!(!dir.ok("score in.parquet --fit out.parquet").stderr.contains("unseen"));
+}

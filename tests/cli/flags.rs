@@ -126,3 +126,13 @@ fn compression_changes_the_codec_and_nothing_else() {
         }
     }
 }
+
+#[test]
+fn a_hyphen_is_standard_output_and_never_a_file() {
+    let dir = Dir::with(&numbered(&[&[1.0, 2.0, 4.0]]));
+    let summary: serde_json::Value = serde_json::from_str(&dir.ok("fit in.parquet --summary -").stdout).unwrap();
+    assert!(summary["rows"] == 3 && !dir.path("-").exists());
+    for args in ["fit in.parquet --summary - -o -", "fit in.parquet --state -", "check in.parquet --report -"] {
+        dir.fails(2, args, &["standard output"]);
+    }
+}

@@ -59,8 +59,12 @@ fn partition_values_are_text_keys() {
 }
 
 #[test]
-fn delta_and_iceberg_tables_are_refused_by_name() {
-    for (marker, name) in [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")] {
+fn delta_iceberg_and_hudi_tables_are_refused_by_name() {
+    for (marker, name) in [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+    ] {
         let dir = lake();
         dir.write(&format!("lake/{marker}"), "{}");
         for input in ["lake", "lake/deep", "lake/**/*.parquet"] {
@@ -88,5 +92,25 @@ fn an_input_is_never_overwritten() {
     for args in ["lake/a.parquet -o ./lake/a.parquet", "lake -o lake/a.parquet", "lake --state lake/a.parquet"] {
         let run = dir.run(&format!("fit {args} {PRIOR}")).says(&["error", "a.parquet"]);
         assert!(matches!(run.code, Some(1 | 2)) && dir.snapshot() == before, "{run:?}");
+    }
+}
+
+#[test]
+fn named_files_of_our_own_are_read_unless_they_may_repeat_the_others() {
+    for kind in ["parquet", "csv"] {
+        let dir = lake();
+        dir.fit_given("lake --state state.parquet");
+        for name in ["a", "b"] {
+            dir.ok(&format!("score lake/{name}.parquet --fit out.parquet -o {name}.{kind}"));
+        }
+        let again = format!("score lake/b.parquet b.{kind} out.parquet --fit out.parquet -o b.{kind}");
+        dir.ok(&again).says(&["2 read"]);
+        for state in ["", "--state state.parquet"] {
+            dir.fails(1, &format!("fit lake/b.parquet b.{kind} {state} {PRIOR}"), &["repeat", "lake/b.parquet"]);
+        }
+        for flags in ["", "--value p_value", "--value p_value --state scores.state", "state.parquet"] {
+            assert_eq!(dir.fit_given(&format!("a.{kind} b.{kind} {flags}")).numbers("n"), [3.0], "{flags}");
+        }
+        assert_eq!(dir.fit_given("lake/a.parquet out.parquet state.parquet").numbers("n"), [1.0]);
     }
 }

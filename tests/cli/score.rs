@@ -145,7 +145,10 @@ fn our_own_scores_are_not_ingested_but_a_lookalike_is_not_skipped() {
     dir.write("lake/a.csv", "group,value\na,1\na,2\n");
     dir.fit_given("lake");
     dir.ok("score lake --fit out.parquet -o lake/scored.csv");
-    assert_eq!(dir.fit_given("lake/a.csv lake/scored.csv").numbers("n"), [2.0]);
+    for input in ["lake", "lake/*.csv"] {
+        assert_eq!(dir.fit_given(input).numbers("n"), [2.0]);
+    }
+    dir.fails(1, "fit lake/a.csv lake/scored.csv", &["scored.csv", "quote the glob"]);
     dir.write("lake/b.csv", "group,val,n\na,1,1\n");
     dir.fails(1, "fit lake", &["b.csv", "value"]);
 }

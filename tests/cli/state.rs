@@ -287,3 +287,23 @@ fn a_first_file_without_rows_does_not_fix_the_key_type() {
     assert_eq!(add(&dir, "lake"), 2.0);
     assert_eq!(dir.fit_given("lake").sorted().texts("group"), ["a", "b"]);
 }
+
+#[test]
+fn names_that_are_left_out_are_those_of_the_state() {
+    let dir = Dir::new();
+    dir.write("1.csv", "store,units\na,1\n");
+    dir.write("2.csv", "store,units\na,3\n");
+    add(&dir, "1.csv --by store --value units");
+    assert_eq!(dir.fit_given(&format!("2.csv {STATE}")).numbers("sample_mean"), [2.0]);
+    assert!(!dir.ok(&format!("fit {STATE}")).stderr.contains("already counted"));
+}
+
+#[test]
+fn summaries_are_never_taken_for_single_rows() {
+    let (dir, summaries) = (Dir::new(), (0..200).map(|key| format!("{key},5,{key},1\n")).collect::<String>());
+    dir.write("1.csv", format!("group,n,mean,var\n{summaries}"));
+    dir.write("2.csv", "group,n,mean,var\n0,5,1,1\n");
+    add(&dir, "1.csv --stats n,mean,var");
+    dir.fails(1, &format!("fit 2.csv {STATE}"), &["state.parquet"]);
+    dir.ok(&format!("fit {STATE} --calibrate")).says(&["not calibrated"]);
+}

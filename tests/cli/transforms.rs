@@ -43,3 +43,14 @@ fn a_value_outside_the_domain_is_named() {
     let dir = Dir::with(&numbered(&[&[0.0, -0.5, f64::NAN]]));
     assert_eq!(dir.fit_given("in.parquet --transform log1p").numbers("n"), [2.0]);
 }
+
+#[test]
+fn a_reused_prior_brings_its_transform() {
+    let dir = Dir::with(&mapped(&sample(40, 5), |value| (value / 10.0).exp()));
+    let first = dir.output("fit in.parquet --transform log --sort", "first.parquet");
+    for state in ["", "--state state.parquet"] {
+        dir.fit(&format!("in.parquet --prior first.parquet {state}")).assert_matches(&first, ACCURACY);
+    }
+    dir.fails(2, "fit in.parquet --prior first.parquet --transform log1p", &["needs --transform log"]);
+    dir.fails(2, "fit in.parquet --prior first.parquet --stats value,value,value", &["single rows"]);
+}

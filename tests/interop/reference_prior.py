@@ -100,8 +100,10 @@ def learn_prior(n, mean, m2):
     pooled[seen] = ~wild(m2[seen] / n[seen], (mean[seen] - origin) ** 2)
     n, mean, m2 = n[seen & pooled], mean[seen & pooled] - origin, m2[seen & pooled]
     kappa, variance = pooled_fit(n, mean, m2)
-    for _ in range(2):
-        kappa = min(kappa, tolerated_kappa(centre(kappa, n, mean), n, mean, m2))
+    # Skew alone makes intervals too narrow, so the conflict must outlast widening them by sqrt(1 + kappa).
+    if tolerated_kappa(centre(kappa, n, mean), n, mean, m2 * (1 + kappa)) < kappa:
+        for _ in range(2):
+            kappa = min(kappa, tolerated_kappa(centre(kappa, n, mean), n, mean, m2))
     alpha, beta = precision_prior(variance, n, m2)
     if mostly_one_value(n, mean, m2):
         # A group's own spread then mostly tells how lucky it was, so the shared variance outweighs it.

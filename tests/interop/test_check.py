@@ -91,7 +91,31 @@ def test_scores_match_a_separate_calculation(check, fit, tmp_path, source, by, v
     for candidate in summary["candidates"]:
         wanted = expected[candidate["name"]]
         assert {name: candidate[name] for name in wanted} == pytest.approx(wanted, rel=1e-9), candidate["name"]
-    assert summary["best"] == max(MODELS + allowed, key=lambda name: expected[name]["log_score"])
+    if value == "hit":
+        assert expected[summary["best"]]["rmse"] == pytest.approx(min(expected[name]["rmse"] for name in MODELS))
+    else:
+        assert summary["best"] == max(MODELS + allowed, key=lambda name: expected[name]["log_score"])
+
+
+@pytest.mark.parametrize("kind", ["rare", "even", "ratings", "sales", "both signs"])
+def test_rows_piled_on_one_value_get_a_model_that_tells_groups_apart(check, tmp_path, kind):
+    rng = np.random.default_rng(3)
+    groups = rng.integers(0, 3000, 60_000)
+    rates = rng.beta(*{"rare": (1, 30), "even": (3, 3)}.get(kind, (2, 8)), 3000)
+    others = {"ratings": -4, "sales": rng.exponential(20, len(groups)), "both signs": rng.normal(5, 5, len(groups))}
+    values = 5.0 * (kind == "ratings") + (rng.random(len(groups)) < rates[groups]) * others.get(kind, 1)
+    summary = check(write_rows(tmp_path / "rows.parquet", groups, values))
+    assert summary["best"] in ("normal-gamma", "known-variance")
+
+
+def test_one_mean_for_all_is_not_chosen_where_it_has_the_higher_error(check, tmp_path):
+    rng = np.random.default_rng(4)
+    groups = rng.integers(0, 10_000, 60_000)
+    is_zero = rng.random(len(groups)) < rng.beta(2.8, 7.2, 10_000)[groups]
+    refunds = np.where(is_zero, 0, -rng.exponential(rng.gamma(8, 1, 10_000)[groups]))
+    summary = check(write_rows(tmp_path / "rows.parquet", groups, refunds))
+    assert max(summary["candidates"][2:], key=lambda model: model["log_score"])["name"] == "known-mean"
+    assert summary["best"] == "normal-gamma"
 
 
 def test_the_default_split_is_a_repeatable_fifth(check, flights, tmp_path):

@@ -111,6 +111,16 @@ def test_a_delta_table_is_refused(s3):
     assert "Delta" in run("fit", s3.url("table"), env=s3.env, status=1).stderr
 
 
+def test_wrong_settings_are_explained(s3):
+    source = s3.put_table("rows.parquet", small_table(0))
+    strict = {name: text for name, text in s3.env.items() if name != "AWS_ALLOW_HTTP"}
+    assert "AWS_ALLOW_HTTP=true" in run("fit", source, env=strict, status=1).stderr
+    for arguments in (["s3://absent/rows.parquet"], [source, "-o", "s3://absent/fit.parquet"]):
+        message = run("fit", *arguments, env=s3.env, status=1).stderr
+        assert "bucket does not exist" in message
+        assert "<" not in message
+
+
 def test_results_are_written_to_s3_and_scored_from_there(s3):
     rows = small_table(0)
     source = s3.put_table("rows.parquet", rows)

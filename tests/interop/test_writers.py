@@ -141,3 +141,11 @@ def test_a_page_that_fails_its_checksum_is_refused(tmp_path, page_version, dicti
     assert any(word in message.replace(str(path), "").lower() for word in ("checksum", "crc"))
     assert out.read_bytes() == earlier
     assert set(tmp_path.iterdir()) == {path, out}
+
+
+def test_seconds_keep_their_time_zone(fit, tmp_path):
+    keys = pa.array([0, 1_700_000_000], pa.timestamp("s", "Europe/Paris"))
+    pq.write_table(pa.table({"group": keys, "value": [1.0, 2.0]}), tmp_path / "rows.parquet")
+    result = fit(tmp_path / "rows.parquet", "--sort", *UNIT_PRIOR).table
+    assert result["group"] == pq.read_table(tmp_path / "rows.parquet")["group"]
+    assert result["group"].type.tz == "Europe/Paris"

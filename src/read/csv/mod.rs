@@ -18,6 +18,7 @@ use super::columns::same_name;
 use super::input::{Stored, Text};
 use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, Pick, Piece, Pieces, Request, Role};
 use crate::error::{Error, Result};
+use crate::words::counted;
 
 /// The header must end within this many bytes.
 const HEAD_BYTES: u64 = 256 << 10;
@@ -121,7 +122,8 @@ impl CsvFile {
             if record.len() != header.len()
                 && (record.len() < header.len() || record.iter().skip(header.len()).any(|cell| !cell.is_empty()))
             {
-                return Err(complain(format!("it has {} cells, but the header has {}", record.len(), header.len())));
+                let cells = counted(record.len() as u64, "cell");
+                return Err(complain(format!("it has {cells}, but the header has {}", header.len())));
             }
             for (column, &(place, _)) in columns.iter_mut().zip(picks) {
                 column.push(&record[place], &self.dialect).map_err(|cause| {

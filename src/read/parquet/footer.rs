@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Schema};
+use arrow_ipc::convert::try_schema_from_ipc_buffer;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, ParquetStatisticsPolicy};
@@ -27,8 +31,25 @@ pub fn footer(handle: &Handle) -> Result<ArrowReaderMetadata> {
         // The Arrow schema that a writer embeds is only a hint, and Polars puts types of its own in it.
         let load =
             |skip| ArrowReaderMetadata::try_new(metadata.clone(), options.clone().with_skip_arrow_metadata(skip));
-        load(false).or_else(|_| load(true))
+        load(false).map(|footer| with_time_zones(&footer).unwrap_or(footer)).or_else(|_| load(true))
     })
+}
+
+/// The crate drops a timestamp's zone if the writer stored it in another unit, as it must for seconds.
+fn with_time_zones(footer: &ArrowReaderMetadata) -> Option<ArrowReaderMetadata> {
+    let fields = footer.schema().fields();
+    fields.iter().find(|field| matches!(field.data_type(), DataType::Timestamp(_, Some(_))))?;
+    let entries = footer.metadata().file_metadata().key_value_metadata()?;
+    let text = entries.iter().find(|entry| entry.key == ARROW_SCHEMA_META_KEY)?.value.as_ref()?;
+    let hints = try_schema_from_ipc_buffer(&BASE64_STANDARD.decode(text).ok()?).ok()?;
+    let zoned = fields.iter().zip(hints.fields()).map(|(field, hint)| match (field.data_type(), hint.data_type()) {
+        (DataType::Timestamp(unit, Some(_)), DataType::Timestamp(_, zone @ Some(_))) => {
+            Arc::new(field.as_ref().clone().with_data_type(DataType::Timestamp(*unit, zone.clone())))
+        }
+        _ => field.clone(),
+    });
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(zoned.collect::<Vec<_>>())));
+    ArrowReaderMetadata::try_new(footer.metadata().clone(), options).ok()
 }
 
 /// The JSON that a footer holds under our name.
