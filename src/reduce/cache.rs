@@ -6,19 +6,19 @@
 use std::hint::select_unpredictable;
 
 use super::moments::Moments;
-use super::parcel::{Parcels, Shape};
+use super::parcel::{Parcel, Parcels, Shape, partition_of};
 use super::repeats_enough;
-use super::table::{prefetch, starts_with};
+use super::table::{STEP, prefetch, starts_with};
 use crate::key::{Lane, hash, unrolled};
 
-/// As many as a slot can number, and no more words of keys and moments than stay in cache.
-const MOST_GROUPS: usize = u16::MAX as usize;
+/// No more words of keys and moments than stay in a core's cache, nor more groups than a slot can number.
 const MOST_WORDS: usize = 200_000;
+const _: () = assert!(MOST_WORDS / (1 + Moments::WORDS) <= u16::MAX as usize);
+/// Short keys are cheap to pass on, so only a small cache beats that.
+const MOST_GROUPS_PER_WORD: usize = 16_000;
 /// Each group must be able to expect this many rows.
 const LEAST_ROWS_PER_GROUP: usize = 8;
 const SLOTS_PER_GROUP: usize = 4;
-/// Rows that go through each pass together.
-const STEP: usize = 256;
 
 pub struct Cache {
     pub width: usize,
@@ -28,88 +28,93 @@ pub struct Cache {
     keys: Vec<u64>,
     moments: Vec<Moments>,
     rows: usize,
-    hits: usize,
+    misses: usize,
     given_up: bool,
 }
 
 impl Cache {
     /// For keys of this width, which make up this share of a chunk's rows.
     pub fn new(width: usize, chunk_rows: usize, share: f64) -> Self {
-        let groups = (chunk_rows / LEAST_ROWS_PER_GROUP).min(MOST_WORDS / (width + Moments::WORDS)) as f64 * share;
-        Self::holding(width, (groups as usize).min(MOST_GROUPS))
+        let groups = (chunk_rows / LEAST_ROWS_PER_GROUP)
+            .min(MOST_WORDS / (width + Moments::WORDS))
+            .min(MOST_GROUPS_PER_WORD * width);
+        Self::holding(width, (groups as f64 * share) as usize)
     }
 
     fn holding(width: usize, most_groups: usize) -> Self {
         let slots = vec![0; (most_groups * SLOTS_PER_GROUP).next_power_of_two()];
         let (keys, moments) = (vec![0; width], vec![Moments::default()]);
-        Self { width, most_groups, slots, keys, moments, rows: 0, hits: 0, given_up: most_groups == 0 }
+        Self { width, most_groups, slots, keys, moments, rows: 0, misses: 0, given_up: most_groups == 0 }
     }
 
     fn groups(&self) -> usize {
         self.moments.len() - 1
     }
 
+    fn is_full(&self) -> bool {
+        self.groups() == self.most_groups
+    }
+
     pub fn add(&mut self, lane: &Lane, values: &[f64], parcels: &mut Parcels) {
         if self.given_up {
             return parcels.scatter(lane, values);
         }
-        let (was_full, earlier_hits) = (self.groups() == self.most_groups, self.hits);
+        let (was_full, earlier_misses) = (self.is_full(), self.misses);
+        let passing = parcels.by_hash(Shape { width: self.width, extra: 1 });
         for (keys, values) in lane.words.chunks(STEP * self.width).zip(values.chunks(STEP)) {
             unrolled(
                 self.width,
                 #[inline(always)]
-                |width| self.add_step(width, keys, values, parcels),
+                |width| self.add_step(width, keys, values, passing),
             );
         }
         self.rows += values.len();
-        let (share, overall) =
-            ((self.hits - earlier_hits) as f64 / values.len() as f64, self.hits as f64 / self.rows as f64);
-        // A full cache pays while it takes this share of the rows. Longer keys cost more to pass on.
-        let least_share = (0.85 - 0.1 * self.width as f64).max(0.3);
-        if !was_full {
-            self.given_up =
-                self.groups() < self.most_groups && !repeats_enough(self.rows, self.groups(), self.most_groups);
-        } else if values.len() >= STEP && overall > least_share && share < overall / 2.0 {
-            // The keys have moved on, as they do in a log.
-            std::mem::replace(self, Self::holding(self.width, self.most_groups)).flush(parcels);
-        } else {
-            self.given_up = values.len() >= STEP && share < least_share;
+        if !self.is_full() {
+            self.given_up = !repeats_enough(self.rows, self.groups(), self.most_groups);
+        } else if was_full && values.len() >= 2 * STEP {
+            let hit_share = |misses: usize, rows: usize| 1.0 - misses as f64 / rows as f64;
+            let (lately, overall) =
+                (hit_share(self.misses - earlier_misses, values.len()), hit_share(self.misses, self.rows));
+            // Longer keys cost more to pass on, so fewer hits make up for the detour.
+            let least = (0.85 - 0.1 * self.width as f64).max(0.3);
+            if lately < least && overall >= least {
+                // The keys have moved on, as they do in a log.
+                std::mem::replace(self, Self::holding(self.width, self.most_groups)).flush(parcels);
+            } else {
+                self.given_up = lately < least;
+            }
         }
     }
 
-    /// Hits and misses are told apart without a branch, since they alternate at random.
+    /// Hits and misses alternate at random, so they are told apart without a branch.
     #[inline(always)]
-    fn add_step(&mut self, width: usize, keys: &[u64], values: &[f64], parcels: &mut Parcels) {
-        let (rows, mask, key) =
-            (values.len().min(STEP), self.slots.len() - 1, |row: usize| &keys[row * width..(row + 1) * width]);
+    fn add_step(&mut self, width: usize, keys: &[u64], values: &[f64], passing: &mut [Parcel]) {
+        let (rows, mask, stored) = (values.len().min(STEP), self.slots.len() - 1, &self.keys[..]);
+        let (slots, key_of) = (&self.slots[..=mask], |row: usize| &keys[row * width..(row + 1) * width]);
+        let group_of = |hash: u64| usize::from(slots[hash as usize & mask]);
+        let holds = |group: usize, key: &[u64]| starts_with(&stored[group * width..(group + 1) * width], key);
+        let (mut missed, mut misses) = ([0u8; STEP], 0);
         let (mut hashes, mut groups) = ([0; STEP], [0; STEP]);
         for (row, place) in hashes[..rows].iter_mut().enumerate() {
-            *place = hash(key(row));
-            prefetch(self.slots.as_ptr().wrapping_add(*place as usize & mask));
+            *place = hash(key_of(row));
+            prefetch(slots.as_ptr().wrapping_add(*place as usize & mask));
         }
-        let group_of = |row: usize| usize::from(self.slots[hashes[row] as usize & mask]);
-        for key in (0..rows).filter(|_| width > 2).map(|row| self.keys.as_ptr().wrapping_add(group_of(row) * width)) {
-            prefetch(key);
-            prefetch(key.wrapping_add(width - 1));
+        for &hash in hashes[..rows].iter().filter(|_| width > 2) {
+            prefetch(stored.as_ptr().wrapping_add(group_of(hash) * width));
+            prefetch(stored.as_ptr().wrapping_add(group_of(hash) * width + width - 1));
         }
-        let (mut missed, mut misses) = ([0u8; STEP], 0);
-        for row in 0..rows {
-            let group = group_of(row);
-            let is_equal = starts_with(&self.keys[group * width..(group + 1) * width], key(row));
-            (groups[row], missed[misses % STEP]) = (select_unpredictable(is_equal, group as u32, 0), row as u8);
-            misses += usize::from(groups[row] == 0);
+        for (row, place) in groups[..rows].iter_mut().enumerate() {
+            let group = group_of(hashes[row]);
+            *place = select_unpredictable(holds(group, key_of(row)), group as u32, 0);
+            (missed[misses % STEP], misses) = (row as u8, misses + usize::from(*place == 0));
         }
         Moments::observe_each(&mut self.moments, &groups[..rows], values);
-        self.hits += rows - misses;
-
-        let (missed, passing) = (&missed[..misses], parcels.by_hash(Shape { width, extra: 1 }));
-        let is_filling = self.groups() < self.most_groups;
-        for row in missed.iter().map(|&row| usize::from(row)) {
-            let (key, hash) = (key(row), hashes[row]);
-            if is_filling && self.admit(key, hash as usize & mask, values[row]) {
-                continue;
+        self.misses += misses;
+        for row in missed[..misses].iter().map(|&row| usize::from(row)) {
+            let (key, hash) = (key_of(row), hash(key_of(row)));
+            if self.is_full() || !self.admit(key, hash as usize & mask, values[row]) {
+                passing[partition_of(hash)].push(key, &[values[row].to_bits()]);
             }
-            passing[super::partition_of(hash)].push(key, &[values[row].to_bits()]);
         }
     }
 
@@ -117,12 +122,12 @@ impl Cache {
     #[inline(always)]
     fn admit(&mut self, key: &[u64], slot: usize, value: f64) -> bool {
         match usize::from(self.slots[slot]) {
-            0 if self.groups() < self.most_groups => {
+            0 => {
                 self.slots[slot] = self.moments.len() as u16;
                 self.keys.extend_from_slice(key);
                 self.moments.push(Moments::of(&[value]));
             }
-            group @ 1.. if starts_with(&self.keys[group * key.len()..], key) => self.moments[group].observe(value),
+            group if starts_with(&self.keys[group * key.len()..], key) => self.moments[group].observe(value),
             _ => return false,
         }
         true
