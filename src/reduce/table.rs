@@ -13,6 +13,8 @@ use crate::key::{hash, unrolled};
 pub const STEP: usize = 128;
 /// With half the slots free, over 99% of keys are within this many slots of their own.
 const WINDOW: usize = 8;
+/// A table of up to this many records is in cache. It keeps three slots in four free, so half the window will do.
+const NEAR_RECORDS: usize = 2048;
 
 #[derive(Clone)]
 pub struct Table<P> {
@@ -114,7 +116,7 @@ impl<P: Pod> Table<P> {
         self.pages[page].extend_from_slice(bytemuck::cast_slice(&[P::zeroed()]));
         self.len += 1;
         self.slots[slot] = hash & !((self.slots.len() - 1) as u32) | self.len as u32;
-        if self.len * 2 > self.slots.len() {
+        if self.len * if self.len <= NEAR_RECORDS { 4 } else { 2 } > self.slots.len() {
             self.grow();
         }
         (page, offset)
@@ -122,7 +124,7 @@ impl<P: Pod> Table<P> {
 
     #[cold]
     fn grow(&mut self) {
-        let size = self.slots.len() * if self.slots.len() <= 4096 { 4 } else { 2 };
+        let size = self.slots.len() * if self.slots.len() <= NEAR_RECORDS { 4 } else { 2 };
         let mask = u32::try_from(size - 1).expect("a partition holds fewer than 2³¹ groups");
         let (mut slots, mut number) = (vec![0; size], 0);
         unrolled(
@@ -148,14 +150,20 @@ impl<P: Pod> Table<P> {
         prefetch(self.slots.as_ptr().wrapping_add(hash as usize & (self.slots.len() - 1)));
     }
 
-    /// The record that probably has this hash, found without a branch, and prefetched.
+    /// The record that probably has this hash, found without a branch among the first slots.
     #[inline(always)]
-    pub fn guess(&self, width: usize, hash: u64) -> u32 {
-        let (mask, hash) = ((self.slots.len() - 1) as u32, hash as u32);
-        let window = self.slots[(hash & mask) as usize..].first_chunk().unwrap_or(&[0; WINDOW]);
+    fn guess_among<const SLOTS: usize>(&self, hash: u32) -> u32 {
+        let mask = (self.slots.len() - 1) as u32;
+        let window = self.slots[(hash & mask) as usize..].first_chunk().unwrap_or(&[0; SLOTS]);
         let matching =
             window.iter().fold(0, |found, entry| found | if (entry ^ hash) & !mask == 0 { *entry } else { 0 });
-        let record = (matching & mask).saturating_sub(1);
+        (matching & mask).saturating_sub(1)
+    }
+
+    /// The record that probably has this hash, which it prefetches.
+    #[inline(always)]
+    pub fn guess(&self, width: usize, hash: u64) -> u32 {
+        let record = self.guess_among::<WINDOW>(hash as u32);
         let (page, offset) = Self::place(width, record as usize);
         if let Some(page) = self.pages.get(page) {
             (0..width.div_ceil(8)).for_each(|line| prefetch(page.as_ptr().wrapping_add(offset + 8 * line)));
@@ -197,8 +205,13 @@ impl<P: Pod> Table<P> {
             *place = hash(&record[..width]) as u32;
             self.prefetch_slot((*place).into());
         }
-        for (&hash, guess) in hashes[..records.len() / length].iter().zip(&mut guesses) {
-            *guess = self.guess(width, hash.into());
+        let pairs = hashes[..records.len() / length].iter().zip(&mut guesses);
+        if self.len <= NEAR_RECORDS {
+            pairs.for_each(|(&hash, guess)| *guess = self.guess_among::<{ WINDOW / 2 }>(hash));
+        } else {
+            for (&hash, guess) in pairs {
+                *guess = self.guess(width, hash.into());
+            }
         }
         let (mut missed, mut misses, pages) = ([0u8; STEP], 0, &mut self.pages[..]);
         for (number, (record, &guess)) in records.chunks_exact(length).zip(&guesses).enumerate() {
