@@ -19,7 +19,7 @@ use super::{FitOptions, footer};
 use crate::engine::Engine;
 use crate::error::{Result, require};
 use crate::kernel::Backends;
-use crate::key::{KeySchema, hash};
+use crate::key::KeySchema;
 use crate::prior::{Priors, Segment, Survey, learn_segments};
 use crate::read::{Input, Request, Scan};
 pub use crate::reduce::statistics;
@@ -114,11 +114,8 @@ fn tabulate(groups: &Groups) -> Result<Vec<RecordBatch>> {
     let schema = Arc::new(Schema::new(groups.keys.fields.iter().cloned().chain(added).collect::<Fields>()));
     let mut output = Output::memory(usize::MAX);
     output.write(&schema, None, groups.blocks(BLOCK_GROUPS).into_iter().map(Ok), |pages| {
-        let (mut columns, mut hashes) = (groups.block(&pages)?.into_columns(), Vec::new());
-        for page in pages {
-            groups.visit(&page.load()?, |key, _| hashes.push(signed(hash(key))))?;
-        }
-        columns.push(Arc::new(Int64Array::from(hashes)));
+        let mut columns = groups.block(&pages)?.into_columns();
+        columns.push(Arc::new(Int64Array::from_iter_values(groups.hashes(&pages)?.into_iter().map(signed))));
         Ok(vec![RecordBatch::try_new(schema.clone(), columns)?])
     })?;
     output.commit(Replace::Anything)

@@ -10,6 +10,8 @@ use super::{LONG_TAG, NULL_TAG, Storage, reinterpret};
 use crate::error::Result;
 use crate::read::convert;
 
+const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
+
 pub enum Cells {
     Words(Int64Array),
     Fixed(FixedSizeBinaryArray),
@@ -162,9 +164,9 @@ impl Cells {
         };
         for (row, (key, end)) in rows {
             let (view, rest) = (cells.views()[row], &mut key[*end..]);
-            *end += match rest.first_chunk_mut::<13>() {
+            *end += match rest.first_chunk_mut::<{ 1 + INLINE_BYTES }>() {
                 // A short cell lies in its view, padded with zeros, so its length needs no branch.
-                Some(cell) if view_length(view) <= 12 && is_valid(row) => {
+                Some(cell) if view_length(view) <= INLINE_BYTES && is_valid(row) => {
                     cell[0] = view as u8 + 1;
                     cell[1..].copy_from_slice(&view.to_le_bytes()[4..]);
                     view_length(view) + 1

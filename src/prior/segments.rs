@@ -11,7 +11,7 @@ use super::screen::Pooling;
 use super::{Population, Prior};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::key::{Encoder, KeySchema, hash, to_text};
+use crate::key::{Encoder, KeySchema, to_text};
 use crate::parallel;
 use crate::reduce::{BLOCK_GROUPS, Groups, Lookup, PARTITIONS, Shuffle, Stats, Tables};
 
@@ -89,12 +89,11 @@ pub fn learn_segments(
     for round in 0..rounds {
         let partitions = round * PARTITIONS / rounds..(round + 1) * PARTITIONS / rounds;
         let parcels = parallel::each(groups.blocks(BLOCK_GROUPS).into_iter().map(Ok), |pages| {
-            let (block, mut members) = (groups.block(&pages)?, Vec::new());
-            for page in pages {
-                groups.visit(&page.load()?, |key, stats| {
-                    members.push([hash(key), stats.n.to_bits(), stats.mean.to_bits(), stats.m2.to_bits()])
-                })?;
-            }
+            let block = groups.block(&pages)?;
+            let member = |(row, hash): (usize, u64)| {
+                [hash, block.n[row].to_bits(), block.mean[row].to_bits(), block.m2[row].to_bits()]
+            };
+            let members: Vec<_> = groups.hashes(&pages)?.into_iter().enumerate().map(member).collect();
             let mut shuffle = Shuffle::new(&schema, 0);
             shuffle.add_unchanged(&select(&block.keys, &places), &members)?;
             let mut parcels = shuffle.finish()?;

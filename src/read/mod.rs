@@ -35,8 +35,6 @@ const CHUNKS: u64 = 32;
 const CHUNK_WEIGHTS: (u64, u64) = (200_000, 800_000);
 /// Row groups are cut to this weight, which bounds the memory of a chunk.
 const MOST_WEIGHT: u64 = 1 << 20;
-/// Chunks are this many times smaller if all columns are read, since those stay in memory until they are written.
-const WHOLE_ROWS_FACTOR: u64 = 4;
 /// A weight of one stands for a row, or for this many bytes if that is more.
 const BYTES_PER_WEIGHT: u64 = 32;
 
@@ -124,8 +122,12 @@ impl Scan {
         let mut file_order: Vec<usize> = (0..fields.len()).collect();
         file_order.sort_by_key(|&column| places.get(column).copied().unwrap_or(usize::MAX));
         file_order.dedup_by_key(|column| &fields[*column]);
-        let most_weight = MOST_WEIGHT / if request.rest { WHOLE_ROWS_FACTOR } else { 1 };
-        Ok(Self { parts, fields, file_order, keys: request.keys.len(), most_weight })
+        Ok(Self { parts, fields, file_order, keys: request.keys.len(), most_weight: MOST_WEIGHT })
+    }
+
+    /// For work that holds several times the bytes of each row that a reduction does.
+    pub fn in_small_chunks(self) -> Self {
+        Self { most_weight: MOST_WEIGHT / 8, ..self }
     }
 
     pub fn key_fields(&self) -> &[FieldRef] {

@@ -68,7 +68,7 @@ impl Part {
                 file.map(|(fields, file)| (fields, Body::Csv(file)))
             }
         };
-        let Some((stored, body)) = opened else { return Ok(None) };
+        let Some((stored, mut body)) = opened else { return Ok(None) };
         let from_path = partition
             .into_iter()
             .filter(|(name, _)| stored.iter().all(|field| !field.name().eq_ignore_ascii_case(name)));
@@ -116,6 +116,10 @@ impl Part {
                 }
             }
             columns.push((Arc::new(field), origin));
+        }
+        // A lone key stays encoded until its rows are combined.
+        if let (Body::Parquet(file), true) = (&mut body, request.rest || request.keys.len() > 1) {
+            file.weigh_expanded(&picks)?;
         }
         Ok(Some(Self { name, object, is_own: false, body, columns, places, picks }))
     }

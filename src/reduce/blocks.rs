@@ -11,7 +11,7 @@ use super::moments::Stats;
 use super::parcel::Parcels;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::key::KeySchema;
+use crate::key::{KeySchema, hash};
 use crate::parallel;
 
 /// Groups in a block, and so in a row group of the output; long keys make it fewer.
@@ -126,6 +126,11 @@ impl Groups {
         }
         let block = Block { keys: self.keys.decode(&keys)?, n, mean, m2 };
         if self.sorted { block.take(&key_order(&self.keys, &block.keys, size)?) } else { Ok(block) }
+    }
+
+    /// The hash of each key of an unsorted block.
+    pub fn hashes(&self, pages: &[Page]) -> Result<Vec<u64>> {
+        Ok(load(pages)?.iter().flat_map(Records::raw).map(|(shape, record)| hash(&record[..shape.width])).collect())
     }
 
     /// Redistributes the groups into ascending ranges of keys, each of which is sorted as it is gathered.

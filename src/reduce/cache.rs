@@ -7,8 +7,9 @@ use std::hint::select_unpredictable;
 
 use super::moments::Moments;
 use super::parcel::{Parcel, Parcels, Shape, partition_of};
+use super::prefetch::prefetch;
 use super::repeats_enough;
-use super::table::{STEP, prefetch, starts_with};
+use super::table::{STEP, starts_with};
 use crate::key::{Lane, hash, unrolled};
 
 /// No more words of keys and moments than stay in a core's cache, nor more groups than a slot can number.

@@ -9,10 +9,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
+use super::WAVE_BYTES;
 use super::lookup::Lookup;
 use super::moments::{Moments, Stats};
 use super::parcel::{Parcels, Shape};
-use super::table::{Table, Tables, prefetch};
+use super::prefetch::prefetch;
+use super::table::{Table, Tables};
 use crate::error::{Error, Result};
 use crate::key::KeySchema;
 use crate::storage::{Extent, Scratch};
@@ -61,7 +63,10 @@ impl Folder {
     }
 
     pub fn fold(&mut self, wave: &[Parcels]) -> Result<()> {
-        let resident = AtomicUsize::new(self.resident_bytes());
+        // Long keys make a wave outgrow the room that its threads were given.
+        let room = rayon::current_num_threads() * WAVE_BYTES;
+        let excess = wave.iter().map(Parcels::bytes).sum::<usize>().saturating_sub(room);
+        let resident = AtomicUsize::new(self.resident_bytes() + excess);
         let Groups { partitions, scratch, .. } = &mut self.groups;
         partitions.par_iter_mut().enumerate().with_max_len(1).try_for_each(|(index, partition)| {
             let mut arrivals = wave.iter().flat_map(|parcels| parcels.of(index));

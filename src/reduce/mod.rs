@@ -10,6 +10,7 @@ mod groups;
 mod lookup;
 mod moments;
 mod parcel;
+mod prefetch;
 mod runs;
 mod shuffle;
 mod table;

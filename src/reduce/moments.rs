@@ -5,7 +5,7 @@ use std::hint::select_unpredictable;
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 
-use super::table::prefetch;
+use super::prefetch::prefetch;
 use crate::special::lanes::{LANES, Lanes, load, splat};
 
 /// The moments of this many groups stay in a core's nearest cache. Others are fetched this many rows ahead.

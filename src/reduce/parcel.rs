@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::table::prefetch;
+use super::prefetch::prefetch;
 use crate::key::{Lane, hash, unrolled};
 
 /// Enough to keep many cores busy and a partition of a million groups in one core's cache,

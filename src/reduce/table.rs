@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use super::prefetch::prefetch;
 use crate::key::{hash, unrolled};
 
 /// Keys whose slots, and then records, are fetched together.
@@ -31,20 +32,6 @@ pub struct Table<P> {
 #[inline(always)]
 fn page_bits(width: usize) -> u32 {
     10u32.saturating_sub((width / 16 + 1).ilog2())
-}
-
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    // SAFETY: a prefetch reads nothing and cannot fault, and SSE is part of x86-64.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    // SAFETY: likewise, and PRFM is part of AArch64.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
-    }
 }
 
 impl<P: Pod> Table<P> {

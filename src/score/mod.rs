@@ -1,5 +1,6 @@
 //! How surprising each new row is, given a fit.
 
+mod model;
 mod predictions;
 mod scorer;
 
@@ -93,13 +94,14 @@ pub fn score(
             ..Request::new(&footer.by, values)
         };
         let names: Vec<String> = select(footer, &[], &NEEDED_COLUMNS)?.into_iter().map(|column| column.name).collect();
-        let result = fit.scan(&Request::new(&footer.by, &names), &engine)?;
+        let result = fit.scan(&Request::new(&footer.by, &names), &engine)?.in_small_chunks();
         // A stream is kept for reading again only if the fit may well outgrow memory.
         let may_outgrow =
             result.weight().unwrap_or(0).saturating_mul(MOST_BYTES_PER_WEIGHT) > engine.spare_bytes as u64;
-        let scan = Scan::open(input.sources(may_outgrow, &engine)?, &request, &engine)?;
+        let can_read_again = may_outgrow || input.stored_paths().is_some();
+        let scan = Scan::open(input.sources(may_outgrow, &engine)?, &request, &engine)?.in_small_chunks();
         output.refuse_to_replace(scan.objects().chain(fit.object()))?;
-        let budget = if may_outgrow { engine.spare_bytes.max(LEAST_SWEEP_BYTES) } else { usize::MAX };
+        let budget = if can_read_again { engine.spare_bytes.max(LEAST_SWEEP_BYTES) } else { usize::MAX };
         let scorer = Scorer::load(footer, &result, &scan, options.below, budget, &backends, &engine)?;
         watch.lap("load");
         engine.begin("scoring", scan.weight());

@@ -8,31 +8,18 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::FieldRef;
 use bytemuck::{Pod, Zeroable};
 
+use super::model::{Model, Prediction};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::kernel::{Posterior, Tail, least_df};
 use crate::key::{Encoder, KeySchema};
 use crate::parallel;
-use crate::predict::Map;
-use crate::prior::{Assigner, Prior, Priors};
+use crate::prior::{Assigner, Priors};
 use crate::read::{Batch, Chunk, Scan, is_text, numbers, widen};
-use crate::reduce::{Lookup, PARTITIONS, RowCounts, Shuffle, Stats, Transform, shuffle_scan};
-use crate::special::curve::Curve;
+use crate::reduce::{Lookup, PARTITIONS, RowCounts, Shuffle, Stats, shuffle_scan};
 use crate::storage::{Extent, Scratch};
 
 /// The columns of a result that a prediction is made from.
 pub const NEEDED_COLUMNS: [&str; 4] = ["n", "mean", "sd", "pooled"];
-
-/// A group's predictive t distribution on the model's scale, and its median in the values' units.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Prediction {
-    n: f64,
-    centre: f64,
-    scale: f64,
-    df: f64,
-    expected: f64,
-}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -49,29 +36,6 @@ pub struct Predictions {
     pub scales: Vec<f64>,
     pub df: Vec<f64>,
     pub expected: Vec<f64>,
-}
-
-/// Makes predictions from the rows of a result.
-pub struct Model {
-    priors: Vec<Prior>,
-    transform: Option<Transform>,
-    /// The t quantile at which a calibrated median lies: its sign, and its size by df.
-    median: Option<(f64, Curve)>,
-}
-
-impl Model {
-    pub fn new(priors: &Priors, transform: Option<Transform>, map: Option<&Map>) -> Self {
-        let priors = priors.table();
-        let median = map.map(|map| map.claimed(Tail::MEDIAN)).map(|tail| (tail.sign(), tail.curve(least_df(&priors))));
-        Self { priors, transform, median }
-    }
-
-    fn predict(&self, n: f64, posterior: Posterior) -> Prediction {
-        let (centre, scale, df) = (posterior.mean, posterior.scale(), posterior.df);
-        let median = self.median.as_ref().map_or(centre, |(sign, curve)| centre + sign * curve.at(df) * scale);
-        let expected = self.transform.map_or(median, |transform| transform.undo(median));
-        Prediction { n, centre, scale, df, expected }
-    }
 }
 
 /// The type in which a key of the fit and one of the rows are compared. Text, which is all that
@@ -154,7 +118,7 @@ impl Predictor {
         let columns = batch.values.iter().map(numbers).collect::<Result<Vec<_>>>()?;
         let predict = |(row, population): (usize, usize)| {
             let [n, mean, sd, pooled] = [0, 1, 2, 3].map(|column| columns[column].value(row));
-            self.model.predict(n, self.model.priors[2 * population + usize::from(pooled == 0.0)].restore(n, mean, sd))
+            self.model.restore(2 * population + usize::from(pooled == 0.0), n, mean, sd)
         };
         let predictions: Vec<_> = self.assigner.populations_of(&keys)?.into_iter().enumerate().map(predict).collect();
         let groups = predictions.len() - readable.as_ref().map_or(0, NullBuffer::null_count);
@@ -202,7 +166,7 @@ impl Predictor {
         Ok(keys)
     }
 
-    /// The predictions for a batch, given its number and that of its chunk.
+    /// The predictions for a batch, given its number and that of its chunk, which are the same in every sweep.
     pub fn predict(&self, batch: &Batch, number: usize, chunk: usize, encoder: &mut Encoder) -> Result<Predictions> {
         let [mut n, mut centres, mut scales, mut df, mut expected] = [(); 5].map(|()| vec![0.0; batch.keys[0].len()]);
         let mut store = |row: usize, found: Prediction| {

@@ -8,7 +8,8 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::TAIL_LEVELS;
-use super::predictions::{Model, Predictions, Predictor};
+use super::model::Model;
+use super::predictions::{Predictions, Predictor};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::kernel::{Backends, Kernel, Plan, least_df};

@@ -12,6 +12,8 @@ use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::FallocateFlags;
 use rustix::process::{Resource, getrlimit};
 
+use super::total_length;
+
 /// The file grows, and is mapped, by this much at a time.
 const WINDOW_BYTES: usize = 32 << 20;
 /// A shorter file is not worth it.
@@ -71,14 +73,14 @@ impl Mapping {
     /// Copies `parts` end to end, to a place that no other thread writes to. Tells whether that was possible.
     pub fn copy(&self, parts: &[Bytes], offset: u64) -> bool {
         let (index, mut place) = (offset as usize / WINDOW_BYTES, offset as usize % WINDOW_BYTES);
-        let end = place + parts.iter().map(Bytes::len).sum::<usize>();
+        let end = place + total_length(parts) as usize;
         let windows = self.windows.lock().expect("growing does not panic");
         let Some(window) = windows.iter().flatten().nth(index).filter(|_| end <= WINDOW_BYTES).cloned() else {
             return false;
         };
         drop(windows);
-        // A full disk is an error here, where a fault would be a signal.
         let start = place / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+        // A full disk is an error here, where a fault would be a signal.
         if window.advise_range(Advice::PopulateWrite, place, end - place).is_err() {
             return false;
         }

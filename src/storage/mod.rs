@@ -20,6 +20,10 @@ pub use self::local::{Extent, Scratch, same_modification};
 pub use self::staged::{Replace, Staged, TemporaryFolder, remove_temporary_files};
 use crate::error::{Error, Result};
 
+pub fn total_length(parts: &[Bytes]) -> u64 {
+    parts.iter().map(|part| part.len() as u64).sum()
+}
+
 /// The place of a file or folder.
 #[derive(Clone, Debug)]
 pub enum Location {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 #[cfg(target_os = "linux")]
 use super::mapping::Mapping;
+use super::total_length;
 
 /// Larger writes would make Linux cache the file in huge pages, which a virtual machine often has to
 /// fetch from its host at five times the cost.
@@ -39,7 +40,7 @@ impl Sink {
     }
 
     pub fn write_at(&self, parts: &[Bytes], offset: u64) -> io::Result<()> {
-        let length = parts.iter().map(|part| part.len() as u64).sum::<u64>();
+        let length = total_length(parts);
         self.end.fetch_max(offset + length, Relaxed);
         #[cfg(target_os = "linux")]
         if let Some(mapping) = &self.mapping {

@@ -15,7 +15,7 @@ pub use self::parquet::{Compression, row_group_hash};
 use crate::error::{Error, Result};
 use crate::parallel::{self, Relay};
 use crate::read::PARQUET_EXTENSIONS;
-use crate::storage::{Location, Object, Replace, Staged};
+use crate::storage::{Location, Object, Replace, Staged, total_length};
 
 /// Where a table goes.
 pub struct Output {
@@ -102,10 +102,10 @@ impl Output {
             Target::Parquet(file) => parquet::write(file, schema, self.compression, stamp, jobs, make),
             Target::Csv(file) => {
                 let header = [csv::header(schema)];
-                let length = |parts: &[Bytes]| parts.iter().map(|part| part.len() as u64).sum::<u64>();
                 file.clear().and_then(|()| file.write_at(&header, 0))?;
-                let place = |end: &mut u64, text: &Vec<Bytes>| Ok(std::mem::replace(end, *end + length(text)));
-                in_order(jobs, length(&header), text, place, |text, offset| file.write_at(&text, offset)).map(drop)
+                let place = |end: &mut u64, text: &Vec<Bytes>| Ok(std::mem::replace(end, *end + total_length(text)));
+                in_order(jobs, total_length(&header), text, place, |text, offset| file.write_at(&text, offset))
+                    .map(drop)
             }
             Target::CsvStream(name, writer) => {
                 let send = |writer: &mut &mut Box<dyn Write + Send>, text: &Vec<Bytes>| {

@@ -200,6 +200,19 @@ fn every_cell_survives_any_layout_of_pages() {
 }
 
 #[test]
+fn a_page_with_more_values_than_rows_is_refused() {
+    let (dir, rows) =
+        (Dir::new(), batch([("group", ints([7, 8, 9])), ("value", floats([Some(1.0), None, Some(3.0)]))]));
+    dir.parquet_with("in.parquet", &rows, WriterProperties::builder().set_dictionary_enabled(false));
+    let mut bytes = dir.read("in.parquet");
+    // Two bytes of levels: one packed group, in which the first and the third row are present.
+    let place = bytes.windows(6).position(|some| some == [2, 0, 0, 0, 0b11, 0b101]).unwrap();
+    bytes[place + 5] = 0b100;
+    dir.write("in.parquet", bytes);
+    dir.fails(1, "fit in.parquet", &["in.parquet", "more values than rows"]);
+}
+
+#[test]
 fn a_key_that_is_not_text_is_refused() {
     let dir = Dir::new();
     for dictionary in [true, false] {

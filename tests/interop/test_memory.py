@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -52,6 +53,16 @@ def test_the_memory_limit_holds_in_scoring(tiny_groups, tmp_path, name):
     assert peak_of("score", tiny_groups, "--fit", fit, "--memory-limit", "200MB", "-o", out) <= 1.15 * 200 * MB
     fit.unlink()
     out.unlink()
+
+
+def test_the_memory_limit_holds_for_long_keys_that_a_dictionary_hides(tmp_path):
+    rows, fit, ids = tmp_path / "rows.parquet", tmp_path / "fit.parquet", np.arange(400_000)
+    urls = pa.DictionaryArray.from_arrays(ids % 50, [f"{number:01000}" for number in range(50)])
+    pq.write_table(pa.table({"url": urls, "id": ids % 200_000, "value": np.sin(ids)}), rows)
+    limit = ["--memory-limit", "300MB"]
+    assert peak_of("fit", rows, "--by", "url,id", "-o", fit, *limit) <= 1.15 * 300 * MB
+    assert peak_of("score", rows, "--fit", fit, "-o", tmp_path / "scores.parquet", *limit) <= 1.15 * 300 * MB
+    assert set(pq.read_table(tmp_path / "scores.parquet", columns=["n"])["n"].to_pylist()) == {2}
 
 
 def test_a_giant_row_group_is_not_held_whole(tmp_path):

@@ -32,6 +32,8 @@ struct Columns {
     /// For each pick, its position among the flat columns followed by the others.
     order: Vec<usize>,
     batch_rows: usize,
+    /// Whether a batch ends where any page does. That keeps codes and saves a copy, but suits only a few columns.
+    ends_with_pages: bool,
     next_row: usize,
     rows: usize,
 }
@@ -93,7 +95,8 @@ impl Decoder {
             let position = |pick: &Pick| places.iter().position(|&place| place == pick.0);
             let order = picks.iter().map(position).collect::<Option<_>>();
             let order = order.ok_or_else(|| damaged("a column has no pages"))?;
-            Ok(Columns { flat, stock, order, batch_rows, next_row: 0, rows })
+            let ends_with_pages = picks.iter().any(|pick| pick.1 == Role::Key);
+            Ok(Columns { flat, stock, order, batch_rows, ends_with_pages, next_row: 0, rows })
         })?;
         Ok(Self { pages, what, columns })
     }
@@ -114,15 +117,10 @@ impl Columns {
         self.flat.iter_mut().try_for_each(|column| column.skip(gap, self.batch_rows))
     }
 
-    /// A batch ends where any column's page does.
     fn next_batch(&mut self, end: usize) -> ParquetResult<Vec<ArrayRef>> {
         let mut rows = self.batch_rows.min(end - self.next_row);
-        for column in &mut self.flat {
-            let available = column.available()?;
-            if available > self.rows - self.next_row {
-                return Err(miscounted());
-            }
-            rows = rows.min(available);
+        for column in self.flat.iter_mut().filter(|_| self.ends_with_pages) {
+            rows = rows.min(column.available()?);
         }
         let mut others = Vec::new();
         if let Some((reader, rest)) = &mut self.stock {
@@ -138,6 +136,9 @@ impl Columns {
         self.next_row += rows;
         let flat = self.flat.iter_mut().map(|column| column.take(rows));
         let columns: Vec<ArrayRef> = flat.chain(others.into_iter().map(Ok)).collect::<ParquetResult<_>>()?;
+        if self.next_row == self.rows && !self.flat.iter().all(FlatColumn::is_between_pages) {
+            return Err(miscounted());
+        }
         Ok(self.order.iter().map(|&position| columns[position].clone()).collect())
     }
 }

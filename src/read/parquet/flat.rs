@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, DictionaryArray, Int32Array};
-use arrow::array::{make_array, new_null_array};
+use arrow::array::{MAX_INLINE_VIEW_LEN, make_array, new_null_array};
 use arrow::buffer::{Buffer, NullBuffer};
-use arrow::compute::take;
+use arrow::compute::{concat, take};
 use arrow::datatypes::*;
 use bytes::Bytes;
 use fearless_simd::{Level, Simd, dispatch};
@@ -22,11 +22,8 @@ use parquet::utf8::check_valid_utf8;
 
 use super::hybrid::Hybrid;
 use super::pages::Pages;
-use super::{damaged, miscounted};
+use super::{cut_short, damaged};
 use crate::read::columns::{is_binary, is_text};
-
-/// A view holds a cell of up to this many bytes itself.
-const INLINE_BYTES: usize = 12;
 
 pub struct FlatColumn {
     pages: SerializedPageReader<Pages>,
@@ -96,7 +93,12 @@ impl FlatColumn {
     /// Moves to the next page of rows. Tells whether there is one, in a known encoding.
     fn next_page(&mut self) -> Result<bool> {
         let (rows, encoding, levels, mut values) = match self.pages.get_next_page()? {
-            Some(Page::DictionaryPage { mut buf, num_values, .. }) if self.dictionary.is_none() => {
+            Some(Page::DictionaryPage {
+                mut buf,
+                num_values,
+                encoding: Encoding::PLAIN | Encoding::PLAIN_DICTIONARY,
+                ..
+            }) if self.dictionary.is_none() => {
                 self.dictionary = Some(plain(&mut buf, num_values as usize, &self.stored, &self.wanted)?);
                 return self.next_page();
             }
@@ -127,11 +129,11 @@ impl FlatColumn {
         Ok(true)
     }
 
-    /// The most rows that `take` can give now, which is at least one.
+    /// The rows that are left in the page, or else in the next one.
     pub fn available(&mut self) -> Result<usize> {
         while self.rows == 0 {
             if !self.next_page()? {
-                return Err(miscounted());
+                return Err(damaged("its pages and its footer disagree on the rows or their encoding"));
             }
         }
         Ok(self.rows)
@@ -149,7 +151,30 @@ impl FlatColumn {
         Ok(())
     }
 
-    pub fn take(&mut self, rows: usize) -> Result<ArrayRef> {
+    /// Whether the current page has been read to its end.
+    pub fn is_between_pages(&self) -> bool {
+        self.rows == 0
+    }
+
+    pub fn take(&mut self, mut rows: usize) -> Result<ArrayRef> {
+        let mut parts = Vec::new();
+        while rows > 0 {
+            let some = self.available()?.min(rows);
+            parts.push(self.take_from_page(some)?);
+            rows -= some;
+            // fastparquet pads its pages with zeros.
+            if matches!(&self.values, Values::Plain(rest) if self.rows == 0 && rest.iter().any(|&byte| byte != 0)) {
+                return Err(damaged("a page has more values than rows"));
+            }
+        }
+        Ok(if let [whole] = &parts[..] {
+            whole.clone()
+        } else {
+            concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?
+        })
+    }
+
+    fn take_from_page(&mut self, rows: usize) -> Result<ArrayRef> {
         self.rows -= rows;
         let nulls = self.levels.as_mut().map(|levels| levels.nulls(rows)).transpose()?.flatten();
         let present = rows - nulls.as_ref().map_or(0, NullBuffer::null_count);
@@ -194,13 +219,13 @@ fn spread(numbers: impl IntoIterator<Item = i32>, nulls: NullBuffer) -> Int32Arr
 }
 
 fn cut(bytes: &mut Bytes, length: usize) -> Result<Bytes> {
-    if length <= bytes.len() { Ok(bytes.split_to(length)) } else { Err(damaged("a page ends before its rows do")) }
+    if length <= bytes.len() { Ok(bytes.split_to(length)) } else { Err(cut_short()) }
 }
 
 #[inline(always)]
 fn length_at(bytes: &[u8], start: usize) -> Result<usize> {
     let length = bytes.get(start..).and_then(<[u8]>::first_chunk);
-    length.map(|length| u32::from_le_bytes(*length) as usize).ok_or_else(|| damaged("a page ends before its rows do"))
+    length.map(|length| u32::from_le_bytes(*length) as usize).ok_or_else(cut_short)
 }
 
 /// Takes this many PLAIN values from the front of `bytes`.
@@ -236,9 +261,9 @@ fn views(bytes: &mut Bytes, count: usize, is_text: bool) -> Result<ArrayRef> {
                 .copied()
                 .unwrap_or_else(|| std::array::from_fn(|place| page.get(end + place).copied().unwrap_or(0))),
         );
-        let inline = head & u128::MAX >> (8 * INLINE_BYTES.saturating_sub(length));
+        let inline = head & u128::MAX >> (8 * (MAX_INLINE_VIEW_LEN as usize).saturating_sub(length));
         let distant = u128::from(head as u64) | (end as u128 + 4) << 96;
-        *view = std::hint::select_unpredictable(length <= INLINE_BYTES, inline, distant);
+        *view = std::hint::select_unpredictable(length <= MAX_INLINE_VIEW_LEN as usize, inline, distant);
         (end, all_lengths) = (end + 4 + length, all_lengths | length);
     }
     let cells = Buffer::from(cut(bytes, end)?);

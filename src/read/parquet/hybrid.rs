@@ -5,7 +5,7 @@ use arrow::buffer::NullBuffer;
 use bytes::Bytes;
 use parquet::errors::Result;
 
-use super::damaged;
+use super::{cut_short, damaged};
 
 /// Packed numbers come in groups of this many, which fill whole bytes.
 const GROUP: usize = 8;
@@ -38,7 +38,7 @@ impl Hybrid {
     #[inline(always)]
     fn take(&mut self, most: usize) -> Result<(Run, usize)> {
         while self.left == 0 {
-            self.start_run().ok_or_else(|| damaged("a page ends before its rows do"))?;
+            self.start_run().ok_or_else(cut_short)?;
         }
         let (run, count) = (self.run, self.left.min(most));
         self.left -= count;
@@ -64,7 +64,7 @@ impl Hybrid {
             self.run = Run::Repeated(value.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte)));
             (self.left, self.next) = (if header & 1 == 0 { count } else { count * GROUP }, self.next + value.len());
         } else {
-            // Some writers cut the last run short after its last number.
+            // Some writers cut the last run of codes short.
             self.left = if count * self.width <= rest.len() { count * GROUP } else { rest.len() * 8 / self.width };
             (self.run, self.next) = (Run::Packed { bit: 8 * self.next }, self.next + count * self.width);
         }
@@ -79,6 +79,7 @@ impl Hybrid {
                 (Run::Repeated(1), count) if count == rows => return Ok(None),
                 (Run::Repeated(level @ ..=1), count) => valid.append_n(count, level == 1),
                 (Run::Repeated(_), _) => return Err(damaged("a row is marked as neither null nor present")),
+                (Run::Packed { .. }, _) if self.next > self.bytes.len() => return Err(cut_short()),
                 (Run::Packed { bit }, count) => valid.append_packed_range(bit..bit + count, &self.bytes),
             }
         }
@@ -156,5 +157,6 @@ mod tests {
     fn a_short_run_gives_only_the_numbers_that_it_holds() {
         assert_eq!(Hybrid::new(RUNS[..3].into(), 3).numbers(5).unwrap(), [0, 1, 2, 3, 4]);
         assert!(Hybrid::new(RUNS[..3].into(), 3).numbers(6).is_err());
+        assert!(Hybrid::new([0b111, 0b1010].as_slice().into(), 1).nulls(4).is_err());
     }
 }

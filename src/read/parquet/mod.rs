@@ -19,7 +19,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use self::decoder::Decoder;
 pub use self::footer::{WRITER, footer, footer_text};
-use self::pages::{Pages, Span};
+use self::pages::{CLAIM_BYTES, Pages, Span, claims};
 use super::columns::plain;
 use super::input::Stored;
 use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, Pick, Piece, Pieces};
@@ -35,6 +35,8 @@ pub struct ParquetFile {
     rows: Vec<usize>,
     /// Mean uncompressed bytes per row, for each top-level column.
     row_bytes: Vec<f32>,
+    /// For each top-level column of text or bytes, where its first pages begin.
+    text_starts: Vec<(usize, u64)>,
 }
 
 impl ParquetFile {
@@ -52,14 +54,35 @@ impl ParquetFile {
             rows.ok_or_else(|| Error::data(&handle.name, "damaged: the row counts in its footer do not add up"))?;
         let fields = read_fields(&footer, |_, plain| plain);
         let mut row_bytes = vec![0.0; fields.len()];
-        for (leaf, column) in groups.iter().flat_map(|group| group.columns().iter().enumerate()) {
-            let share = column.uncompressed_size().max(0) as f32 / file.num_rows().max(1) as f32;
-            row_bytes
-                .get_mut(file.schema_descr().get_column_root_idx(leaf))
-                .into_iter()
-                .for_each(|bytes| *bytes += share);
+        for (root, chunk) in groups.iter().flat_map(rooted_chunks) {
+            if let Some(bytes) = row_bytes.get_mut(root) {
+                *bytes += chunk.uncompressed_size().max(0) as f32 / file.num_rows().max(1) as f32;
+            }
         }
-        Ok(Some((fields, Self { stored, rows, row_bytes })))
+        let first = groups.iter().find(|group| group.num_rows() > 0).into_iter().flat_map(rooted_chunks);
+        let texts = first.filter(|(root, chunk)| {
+            *root < fields.len() && matches!(chunk.column_type(), Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY)
+        });
+        let text_starts = texts.map(|(root, chunk)| (root, start_of(chunk))).collect();
+        Ok(Some((fields, Self { stored, rows, row_bytes, text_starts })))
+    }
+
+    /// Counts the picked dictionary-encoded columns at the size of their cells, which the footer does not tell.
+    pub fn weigh_expanded(&mut self, picks: &[Pick]) -> Result<()> {
+        self.text_starts.retain(|(root, _)| picks.iter().any(|pick| pick.0 == *root));
+        if self.text_starts.is_empty() {
+            return Ok(());
+        }
+        let handle = self.stored.open()?;
+        let header =
+            |&(_, start): &(usize, u64)| start.min(handle.size)..start.saturating_add(CLAIM_BYTES).min(handle.size);
+        let headers = handle.read_many(&self.text_starts.iter().map(header).collect::<Vec<_>>())?;
+        for (&(root, _), header) in self.text_starts.iter().zip(headers) {
+            if let (Some(bytes), Some(entries @ 1..)) = claims(&header) {
+                self.row_bytes[root] = self.row_bytes[root].max(bytes as f32 / entries as f32);
+            }
+        }
+        Ok(())
     }
 
     fn row_weight(&self, picks: &[Pick]) -> f64 {
@@ -156,7 +179,7 @@ impl OpenFile<'_> {
 
     fn pages(&self, handle: Handle, group: &RowGroupMetaData) -> Result<Pages> {
         let span = |(_, chunk): (usize, &ColumnChunkMetaData)| {
-            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) as u64;
+            let start = start_of(chunk);
             Span {
                 range: start..start.saturating_add(chunk.compressed_size() as u64),
                 uncompressed: chunk.uncompressed_size() as u64,
@@ -192,18 +215,29 @@ impl OpenFile<'_> {
     }
 }
 
-/// The picked column chunks, each with the position of its top-level column.
+fn start_of(chunk: &ColumnChunkMetaData) -> u64 {
+    chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) as u64
+}
+
+/// The column chunks, each with the position of its top-level column.
+fn rooted_chunks(group: &RowGroupMetaData) -> impl Iterator<Item = (usize, &ColumnChunkMetaData)> {
+    (0..group.num_columns()).map(|leaf| group.schema_descr().get_column_root_idx(leaf)).zip(group.columns())
+}
+
 fn picked_chunks<'a>(
     group: &'a RowGroupMetaData,
     picks: &[Pick],
 ) -> impl Iterator<Item = (usize, &'a ColumnChunkMetaData)> {
-    let roots = (0..group.num_columns()).map(|leaf| group.schema_descr().get_column_root_idx(leaf));
-    roots.zip(group.columns()).filter(|(root, _)| picks.iter().any(|(place, _)| place == root))
+    rooted_chunks(group).filter(|(root, _)| picks.iter().any(|(place, _)| place == root))
 }
 
 #[cold]
 fn damaged(cause: &str) -> ParquetError {
     ParquetError::General(format!("damaged: {cause}"))
+}
+
+fn cut_short() -> ParquetError {
+    damaged("a page ends before its rows do")
 }
 
 fn miscounted() -> ParquetError {

@@ -14,6 +14,8 @@ use crate::storage::{BlockReader, Handle};
 const TRUSTED_PAGE_BYTES: u64 = 16 << 20;
 
 const DICTIONARY_PAGE: u64 = 2;
+/// The start of a page header that holds its [`claims`].
+pub const CLAIM_BYTES: u64 = 32;
 
 /// Bytes that will be read from front to back: a column chunk, or the footer.
 pub struct Span {
@@ -84,12 +86,8 @@ impl Pages {
     fn check_header(&self, start: u64) -> Result<()> {
         let Some((span, _)) = self.span(start) else { return Ok(()) };
         let (header, most_bytes) =
-            (self.fetch(start, 32.min(span.range.end - start))?, span.uncompressed.max(TRUSTED_PAGE_BYTES));
-        // In Thrift's compact form: the type, two sizes, perhaps a checksum, and a struct that opens with a count.
-        let rest = &mut &header[..];
-        let (kind, bytes, _, _) = (next_integer(rest), next_integer(rest), next_integer(rest), next_integer(rest));
-        let entries = rest.split_off_first().and_then(|_| next_integer(rest)).filter(|_| kind == Some(DICTIONARY_PAGE));
-        let cause = match (bytes, entries) {
+            (self.fetch(start, CLAIM_BYTES.min(span.range.end - start))?, span.uncompressed.max(TRUSTED_PAGE_BYTES));
+        let cause = match claims(&header) {
             (Some(bytes), _) if bytes > most_bytes => {
                 format!("a page claims {bytes} bytes, in a column of {}", span.uncompressed)
             }
@@ -100,6 +98,14 @@ impl Pages {
         };
         Err(Error::data(&self.0.handle.name, format_args!("damaged: {cause}")))
     }
+}
+
+/// The uncompressed bytes that a page header claims, and the entries if it is a dictionary's.
+pub fn claims(mut header: &[u8]) -> (Option<u64>, Option<u64>) {
+    // In Thrift's compact form: the type, two sizes, perhaps a checksum, and a struct that opens with a count.
+    let rest = &mut header;
+    let (kind, bytes, _, _) = (next_integer(rest), next_integer(rest), next_integer(rest), next_integer(rest));
+    (bytes, rest.split_off_first().and_then(|_| next_integer(rest)).filter(|_| kind == Some(DICTIONARY_PAGE)))
 }
 
 /// Takes the next field of a Thrift struct, if it is a 32-bit integer. The sign is dropped.
