@@ -25,7 +25,7 @@ pub use self::moments::{Moments, Stats};
 pub use self::parcel::{PARTITIONS, Parcels, partition_of};
 pub use self::shuffle::Shuffle;
 pub use self::table::Tables;
-pub use self::values::{RowCounts, Transform, all_finite, statistics, summaries, usable};
+pub use self::values::{RowCounts, Transform, statistics, summaries, usable};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::key::KeySchema;

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
 
 use super::prefetch::prefetch;
+use crate::special::lanes::all_finite;
 use crate::special::lanes::{LANES, Lanes, load, splat};
 
 /// The moments of this many groups stay in a core's nearest cache. Others are fetched this many rows ahead.
@@ -102,15 +103,27 @@ impl Moments {
 
     /// Adds each value to the moments at its place.
     pub fn observe_each(all: &mut [Self], places: &[u32], values: &[f64]) {
+        if all_finite(values) {
+            return Self::observe_usable(all, places, values);
+        }
+        // Unusable values come at random, so they are set apart without a branch.
+        let (mut usable, mut kept, mut unusable) =
+            (vec![0; places.len()], vec![0.0; places.len()], vec![0; places.len()]);
+        let mut count = 0;
+        for (row, (&place, &value)) in places.iter().zip(values).enumerate() {
+            (usable[count], kept[count], unusable[row - count]) = (place, value, place);
+            count += usize::from(!value.is_nan());
+        }
+        Self::observe_usable(all, &usable[..count], &kept);
+        unusable[..places.len() - count].iter().for_each(|&place| all[place as usize].mark());
+    }
+
+    fn observe_usable(all: &mut [Self], places: &[u32], values: &[f64]) {
         // Among many groups, first rows are too common to be worth a branch, and the moments are far away.
         let later = places.get(LOOKAHEAD..).filter(|_| all.len() > NEAR_GROUPS).unwrap_or_default();
         for ((&place, &value), &later) in places.iter().zip(values).zip(later) {
             prefetch(all.as_ptr().wrapping_add(later as usize));
             let moments = &mut all[place as usize];
-            if value.is_nan() {
-                moments.mark();
-                continue;
-            }
             let is_first = moments.n.to_bits() == 0;
             moments.shift = f64::from_bits(select_unpredictable(is_first, value.to_bits(), moments.shift.to_bits()));
             moments.add(value);

@@ -10,7 +10,7 @@ use fearless_simd_macros::simd;
 use super::moments::{Moments, Stats};
 use crate::error::{Error, Result, require};
 use crate::read::numbers;
-use crate::special::lanes::{self, LANES};
+use crate::special::lanes::{self, LANES, all_finite};
 
 /// A scale on which skewed values are closer to Gaussian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
@@ -93,15 +93,6 @@ impl AddAssign for RowCounts {
     }
 }
 
-pub fn all_finite(values: &[f64]) -> bool {
-    dispatch!(Level::new(), simd => each_finite(simd, values))
-}
-
-#[simd]
-fn each_finite<S: Simd>(_: S, values: &[f64]) -> bool {
-    values.iter().fold(true, |all, value| all & value.is_finite())
-}
-
 /// A column's values on the model's scale, with NaN for each one that is unusable.
 pub fn usable<'a>(
     column: &'a Float64Array,
@@ -111,13 +102,12 @@ pub fn usable<'a>(
 ) -> Result<Cow<'a, [f64]>> {
     let (mut values, mut skipped) = (Cow::Borrowed(&column.values()[..]), 0);
     if column.null_count() > 0 || !all_finite(&values) {
-        let mut marked: Vec<f64> =
-            values.iter().map(|&value| if value.is_finite() { value } else { f64::NAN }).collect();
-        column
-            .nulls()
-            .into_iter()
-            .for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| marked[row] = f64::NAN));
-        skipped = marked.iter().filter(|value| value.is_nan()).count();
+        let (mut marked, nulls) = (values.to_vec(), column.nulls());
+        dispatch!(Level::new(), _ => for value in &mut marked {
+            *value = if value.is_finite() { *value } else { f64::NAN };
+        });
+        nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| marked[row] = f64::NAN));
+        skipped = dispatch!(Level::new(), _ => marked.iter().filter(|value| value.is_nan()).count());
         values = marked.into();
     }
     counts.count(column.len(), column.null_count(), skipped);

@@ -12,7 +12,8 @@ use crate::kernel::{Backends, Kernel, Kind, Plan, Tail};
 use crate::key::KeySchema;
 use crate::prior::{Assigner, Model};
 use crate::read::Request;
-use crate::reduce::{Block, all_finite};
+use crate::reduce::Block;
+use crate::special::lanes::all_finite;
 use crate::write::unclashed;
 
 /// Where a column's numbers come from.

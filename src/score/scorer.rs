@@ -18,6 +18,7 @@ use crate::predict::Map;
 use crate::read::{Batch, Chunk, Scan, numbers};
 use crate::reduce::{RowCounts, usable};
 use crate::result::Footer;
+use crate::special::lanes::all_finite;
 use crate::write::unclashed;
 
 #[derive(Default)]
@@ -110,9 +111,7 @@ impl<'a> Scorer<'a> {
         if self.footer.transform.is_some() {
             log_densities.iter_mut().zip(&harmless).for_each(|(density, log_value)| *density -= log_value);
         }
-        if let Some(column) =
-            [&expected, &p_values, &log_densities].into_iter().find(|column| !crate::reduce::all_finite(column))
-        {
+        if let Some(column) = [&expected, &p_values, &log_densities].into_iter().find(|column| !all_finite(column)) {
             let group =
                 self.predictor.keys.describe(&keys, column.iter().take_while(|value| value.is_finite()).count());
             return Err(Error::Data(format!("the score of a row of group {group} overflows")));

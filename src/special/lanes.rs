@@ -6,7 +6,8 @@
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f64x8, u64x8};
+use fearless_simd::{Level, dispatch, f64x8, u64x8};
+use fearless_simd_macros::simd;
 
 pub type Lanes<S> = f64x8<S>;
 pub const LANES: usize = 8;
@@ -107,6 +108,15 @@ pub fn exp_minus<S: Simd>(simd: S, x: Lanes<S>, minus: f64) -> Lanes<S> {
     let half = (k * 0.5).floor();
     let whole = (fraction + 1.0) * power_of_two(half) * power_of_two(k - half) - minus;
     k.simd_eq(0.0).select(fraction + (1.0 - minus), whole)
+}
+
+pub fn all_finite(values: &[f64]) -> bool {
+    dispatch!(Level::new(), simd => each_finite(simd, values))
+}
+
+#[simd]
+fn each_finite<S: Simd>(_: S, values: &[f64]) -> bool {
+    values.iter().fold(true, |all, value| all & value.is_finite())
 }
 
 #[cfg(test)]
