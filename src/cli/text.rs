@@ -217,7 +217,7 @@ pub fn devices_page() -> String {
         (true, false) => vec!["gpu".into(), gpu.name.clone()],
     }));
     let choice = match gpus.iter().find(|gpu| gpu.has_f64 && !gpu.is_software) {
-        Some(gpu) => format!("cpu; for jobs with seconds of arithmetic, {} if a trial shows it faster", gpu.name),
+        Some(gpu) => format!("cpu; for jobs with much arithmetic, {} if a trial shows it faster", gpu.name),
         None => "cpu, since no hardware GPU has 64-bit floats".into(),
     };
     rows.push(vec!["auto".into(), choice]);

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use wgpu::util::{BufferInitDescriptor, DeviceExt};
-use wgpu::{BindGroup, Buffer, BufferUsages as Usage, CommandEncoder, MapMode};
+use wgpu::{BindGroup, Buffer, BufferUsages as Usage, CommandEncoder, MapMode, SubmissionIndex};
 
 use super::device::{Device, WORKGROUP};
 use super::plan::{Plan, Task};
@@ -56,11 +56,7 @@ impl Gpu {
         let pieces: Vec<Piece> = plan.curves.iter().flat_map(|curve| curve.0.iter().copied()).collect();
         let mut starts = vec![0];
         plan.curves.iter().for_each(|curve| starts.push(starts[starts.len() - 1] + curve.0.len() as u32));
-        let table = |contents: &[u8]| {
-            // A binding cannot be empty, even if the task does not read it.
-            let contents = if contents.is_empty() { &[0; 64] } else { contents };
-            device.device.create_buffer_init(&BufferInitDescriptor { label: None, contents, usage: Usage::STORAGE })
-        };
+        let table = |contents: &[u8]| storage(&device, contents);
         use bytemuck::cast_slice as bytes;
         let tables = device.guard(|| {
             Ok([&settings, bytes(&plan.steps), bytes(&plan.hypers), bytes(&pieces), bytes(&starts)].map(table))
@@ -69,41 +65,31 @@ impl Gpu {
         Ok(Self { device, task: plan.task, outputs: plan.outputs(), tables, chunk_rows, idle: Mutex::default() })
     }
 
+    fn buffer(&self, numbers: usize, usage: Usage) -> Buffer {
+        let (size, mapped_at_creation) = (8 * numbers as u64, usage.contains(Usage::MAP_WRITE));
+        self.device.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation })
+    }
+
+    fn bind(&self, inputs: &Buffer, outputs: &Buffer) -> BindGroup {
+        let entry = |(buffer, binding)| wgpu::BindGroupEntry { binding, resource: Buffer::as_entire_binding(buffer) };
+        let entries: Vec<_> = self.tables.iter().chain([inputs, outputs]).zip(0..).map(entry).collect();
+        let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &self.device.layout, entries: &entries };
+        self.device.device.create_bind_group(&descriptor)
+    }
+
     fn slot(&self) -> Slot {
         if let Some(slot) = self.idle.lock().expect("slots are only pushed and popped").pop() {
             return slot;
         }
-        let device = &self.device.device;
-        let buffer = |numbers: usize, usage: Usage| {
-            let mapped_at_creation = usage.contains(Usage::MAP_WRITE);
-            device.create_buffer(&wgpu::BufferDescriptor {
-                label: None,
-                size: 8 * numbers as u64,
-                usage,
-                mapped_at_creation,
-            })
-        };
         let (taken, given) = (1 + 4 * self.chunk_rows, self.outputs * self.chunk_rows);
-        let (inputs, outputs) =
-            (buffer(taken, Usage::STORAGE | Usage::COPY_DST), buffer(given, Usage::STORAGE | Usage::COPY_SRC));
-        let entry = |(buffer, binding)| wgpu::BindGroupEntry { binding, resource: Buffer::as_entire_binding(buffer) };
-        let entries: Vec<_> = self.tables.iter().chain([&inputs, &outputs]).zip(0..).map(entry).collect();
-        let bindings = device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &self.device.layout,
-            entries: &entries,
-        });
-        let (upload, download) =
-            (buffer(taken, Usage::MAP_WRITE | Usage::COPY_SRC), buffer(given, Usage::MAP_READ | Usage::COPY_DST));
-        Slot { upload, inputs, outputs, download, bindings }
+        let upload = self.buffer(taken, Usage::MAP_WRITE | Usage::COPY_SRC);
+        let inputs = self.buffer(taken, Usage::STORAGE | Usage::COPY_DST);
+        let outputs = self.buffer(given, Usage::STORAGE | Usage::COPY_SRC);
+        let download = self.buffer(given, Usage::MAP_READ | Usage::COPY_DST);
+        Slot { bindings: self.bind(&inputs, &outputs), upload, inputs, outputs, download }
     }
 
     pub fn run(&self, inputs: [&[f64]; 4]) -> Result<Vec<Vec<f64>>> {
-        self.run_repeatedly(inputs, 1)
-    }
-
-    /// Dispatches the shader `times` times for each copy, which lets a benchmark tell the two apart.
-    pub fn run_repeatedly(&self, inputs: [&[f64]; 4], times: usize) -> Result<Vec<Vec<f64>>> {
         let rows = inputs[0].len();
         let mut columns: Vec<Vec<f64>> = (0..self.outputs).map(|_| Vec::with_capacity(rows)).collect();
         if self.outputs == 0 {
@@ -112,25 +98,15 @@ impl Gpu {
         self.device.guard(|| {
             let slot = self.slot();
             for start in (0..rows).step_by(self.chunk_rows) {
-                self.run_chunk(
-                    &slot,
-                    inputs.map(|column| &column[start..rows.min(start + self.chunk_rows)]),
-                    times,
-                    &mut columns,
-                )?;
+                let chunk = inputs.map(|column| &column[start..rows.min(start + self.chunk_rows)]);
+                self.run_chunk(&slot, chunk, &mut columns)?;
             }
             self.idle.lock().expect("slots are only pushed and popped").push(slot);
             Ok(columns)
         })
     }
 
-    fn run_chunk(
-        &self,
-        slot: &Slot,
-        inputs: [&[f64]; 4],
-        times: usize,
-        columns: &mut [Vec<f64>],
-    ) -> Result<(), String> {
+    fn run_chunk(&self, slot: &Slot, inputs: [&[f64]; 4], columns: &mut [Vec<f64>]) -> Result<(), String> {
         let rows = inputs[0].len();
         let (sent, returned) = (8 * (1 + 4 * rows) as u64, 8 * (self.outputs * rows) as u64);
         let (mut view, mut offset) = (slot.upload.get_mapped_range_mut(..sent).map_err(|error| error.to_string())?, 0);
@@ -143,7 +119,7 @@ impl Gpu {
 
         let mut commands = self.device.device.create_command_encoder(&Default::default());
         commands.copy_buffer_to_buffer(&slot.upload, 0, &slot.inputs, 0, sent);
-        (0..times).for_each(|_| self.dispatch(&mut commands, slot, rows));
+        self.dispatch(&mut commands, &slot.bindings, rows, 1);
         commands.copy_buffer_to_buffer(&slot.outputs, 0, &slot.download, 0, returned);
         let submission = self.device.queue.submit([commands.finish()]);
 
@@ -155,8 +131,7 @@ impl Gpu {
         // Any thread's poll may be the one that runs these callbacks.
         let (began, mut pending) = (Instant::now(), 2);
         while pending > 0 {
-            let wait = wgpu::PollType::Wait { submission_index: submission.clone(), timeout: Some(PATIENCE) };
-            self.device.device.poll(wait).map_err(|error| error.to_string())?;
+            self.wait(&submission)?;
             match told.recv_timeout(Duration::from_millis(1)) {
                 Ok(outcome) => pending -= outcome.map(|()| 1).map_err(|error| error.to_string())?,
                 Err(_) if began.elapsed() > PATIENCE => return Err("it stopped answering".into()),
@@ -165,19 +140,46 @@ impl Gpu {
         }
 
         let view = slot.download.get_mapped_range(..returned).map_err(|error| error.to_string())?;
-        columns
-            .iter_mut()
-            .zip(bytemuck::cast_slice(&view).chunks_exact(rows))
-            .for_each(|(column, part)| column.extend_from_slice(part));
+        for (column, part) in columns.iter_mut().zip(bytemuck::cast_slice(&view).chunks_exact(rows)) {
+            column.extend_from_slice(part);
+        }
         drop(view);
         slot.download.unmap();
         Ok(())
     }
 
-    fn dispatch(&self, commands: &mut CommandEncoder, slot: &Slot, rows: usize) {
+    /// For a benchmark: puts the inputs on the device, and returns what runs the shader on them so many times.
+    pub fn without_copies(&self, inputs: [&[f64]; 4]) -> Result<impl Fn(usize) -> Result<()>> {
+        let rows = inputs[0].len();
+        let contents = [&[rows as f64][..], &inputs.concat()].concat();
+        let bindings = self.device.guard(|| {
+            let inputs = storage(&self.device, bytemuck::cast_slice(&contents));
+            Ok(self.bind(&inputs, &self.buffer(self.outputs * rows, Usage::STORAGE)))
+        })?;
+        Ok(move |times| {
+            self.device.guard(|| {
+                let mut commands = self.device.device.create_command_encoder(&Default::default());
+                self.dispatch(&mut commands, &bindings, rows, times);
+                self.wait(&self.device.queue.submit([commands.finish()]))
+            })
+        })
+    }
+
+    fn dispatch(&self, commands: &mut CommandEncoder, bindings: &BindGroup, rows: usize, times: usize) {
         let mut pass = commands.begin_compute_pass(&Default::default());
         pass.set_pipeline(self.device.pipeline(self.task));
-        pass.set_bind_group(0, &slot.bindings, &[]);
-        pass.dispatch_workgroups(rows.div_ceil(WORKGROUP) as u32, 1, 1);
+        pass.set_bind_group(0, bindings, &[]);
+        (0..times).for_each(|_| pass.dispatch_workgroups(rows.div_ceil(WORKGROUP) as u32, 1, 1));
     }
+
+    fn wait(&self, submission: &Option<SubmissionIndex>) -> Result<(), String> {
+        let wait = wgpu::PollType::Wait { submission_index: submission.clone(), timeout: Some(PATIENCE) };
+        self.device.device.poll(wait).map(drop).map_err(|error| error.to_string())
+    }
+}
+
+fn storage(device: &Device, contents: &[u8]) -> Buffer {
+    // A binding cannot be empty, even if the task does not read it.
+    let contents = if contents.is_empty() { &[0; 64] } else { contents };
+    device.device.create_buffer_init(&BufferInitDescriptor { label: None, contents, usage: Usage::STORAGE })
 }

@@ -15,7 +15,6 @@ mod timing;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
-use std::time::Instant;
 
 use fearless_simd::Level;
 
@@ -26,19 +25,24 @@ pub use self::mean_field::MeanField;
 pub use self::plan::{Kind, Plan, Tail, least_df};
 pub use self::scalar::Posterior;
 pub use self::timing::{KernelSpeed, kernel_speeds};
+use self::timing::{Run, repeat};
 use crate::engine::{Backend, Engine};
 use crate::error::{Error, Result};
 use crate::prior::Prior;
 use crate::reduce::Transform;
 
-/// `auto` looks at a GPU only if the CPU's kernel would take this long: opening one takes a few
-/// tenths of a second, which must be a small share of the run even if the GPU then loses.
-const WORTH_OPENING_SECONDS: f64 = 4.0;
-/// Jobs with fewer output cells than this are not even timed.
-const WORTH_TIMING_CELLS: u64 = 100_000_000;
-/// The GPU must be this much faster on a trial, since all threads will share it.
-const WORTH_USING_SPEEDUP: f64 = 2.0;
-const TRIAL_ROWS: usize = 1 << 16;
+/// `auto` looks at a GPU only if the CPU's kernel would take this long. Opening and closing an H100 takes
+/// 0.2 s, and the kernel is at most a fifth of a run, so either mistake then costs about a twentieth.
+const WORTH_OPENING_SECONDS: f64 = 0.6;
+/// A row costs the CPU no more than this, and each of its outputs that. Jobs that are short even so are not timed.
+const MOST_ROW_SECONDS: f64 = 50e-9;
+const MOST_OUTPUT_SECONDS: f64 = 3e-9;
+/// The GPU must be this much faster on a trial.
+const WORTH_USING_SPEEDUP: f64 = 1.3;
+/// A trial's batches are as large as a scan's, or smaller if they have many outputs.
+const TRIAL_ROWS: usize = 8192;
+const TRIAL_CELLS: usize = 1 << 19;
+const TRIAL_BATCHES_PER_THREAD: usize = 4;
 
 /// The name of the CPU's vector instructions, and the GPUs, best first.
 pub fn devices() -> (String, Vec<GpuInfo>) {
@@ -113,15 +117,22 @@ impl Backends {
     }
 
     fn faster_gpu(&self, plan: &Plan, rows: u64) -> Option<Gpu> {
-        let inputs = (rows.saturating_mul(plan.outputs() as u64) >= WORTH_TIMING_CELLS * self.engine.threads() as u64)
-            .then(|| plan.probe(TRIAL_ROWS))?;
-        let cpu_seconds = seconds(|| simd::run(plan, Level::new(), borrowed(&inputs)));
-        if cpu_seconds * rows as f64 / ((TRIAL_ROWS * self.engine.threads()) as f64) < WORTH_OPENING_SECONDS {
+        let (threads, outputs) = (self.engine.threads(), plan.outputs().max(1));
+        let is_long = |row_seconds: f64| row_seconds * rows as f64 >= WORTH_OPENING_SECONDS;
+        if !is_long((MOST_ROW_SECONDS + outputs as f64 * MOST_OUTPUT_SECONDS) / threads as f64) {
             return None;
         }
+        // All threads take part, since they will share the GPU. The first round allocates.
+        let (inputs, batches) = (plan.probe(TRIAL_ROWS.min(TRIAL_CELLS / outputs)), threads * TRIAL_BATCHES_PER_THREAD);
+        let row_seconds = |run: &Run| {
+            let round = || repeat(batches, run).ok();
+            round().and_then(|_| round()).map(|seconds| seconds / (batches * inputs[0].len()) as f64)
+        };
+        let on_cpu = row_seconds(&|| Ok(simd::run(plan, Level::new(), borrowed(&inputs))))
+            .filter(|&seconds| is_long(seconds))?;
         let gpu = Gpu::load(self.device().ok()?, plan).ok()?;
-        gpu.run(borrowed(&inputs)).ok()?;
-        (seconds(|| gpu.run(borrowed(&inputs))) * WORTH_USING_SPEEDUP < cpu_seconds).then_some(gpu)
+        let on_gpu = row_seconds(&|| gpu.run(borrowed(&inputs)))?;
+        (on_gpu * WORTH_USING_SPEEDUP < on_cpu).then_some(gpu)
     }
 
     /// Where the arithmetic ran.
@@ -135,12 +146,6 @@ impl Drop for Backends {
     fn drop(&mut self) {
         self.opening.get_mut().ok().and_then(Option::take).map(JoinHandle::join);
     }
-}
-
-fn seconds<T>(work: impl FnOnce() -> T) -> f64 {
-    let start = Instant::now();
-    std::hint::black_box(work());
-    start.elapsed().as_secs_f64()
 }
 
 /// A plan with a backend. Many threads can run it at once.

@@ -1,17 +1,22 @@
 //! Times the kernels on made-up groups.
 
+use std::time::Instant;
+
 use fearless_simd::Level;
 use rayon::prelude::*;
 
 use super::gpu::Gpu;
 use super::plan::{Kind, Plan, Tail};
-use super::{TRIAL_ROWS, borrowed, disagreement, open_tested, scalar, seconds, simd};
+use super::{borrowed, disagreement, open_tested, scalar, simd};
 use crate::engine::{Backend, Engine};
 use crate::error::Result;
 use crate::prior::Prior;
 
 /// Each measurement doubles its work until it lasts this long.
 const LEAST_SECONDS: f64 = 0.1;
+const BATCH_ROWS: usize = 1 << 16;
+/// Enough to fill a large GPU, and few enough for the 128 MiB that every device can bind.
+const RESIDENT_ROWS: usize = 1_500_000;
 
 /// How fast one backend runs one task, on all threads.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -28,16 +33,29 @@ pub struct KernelSpeed {
     pub disagreement: f64,
 }
 
-/// Rows a second, given a function that processes a trial's rows so many times.
-fn rate(repeat: impl Fn(usize) -> Result<()>) -> Result<f64> {
+/// A kernel with its inputs.
+pub type Run<'a> = dyn Fn() -> Result<Vec<Vec<f64>>> + Sync + 'a;
+
+fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    work().map(|()| start.elapsed().as_secs_f64())
+}
+
+/// The seconds that all threads take to run it so many times.
+pub fn repeat(times: usize, run: &Run) -> Result<f64> {
+    seconds(|| (0..times).into_par_iter().try_for_each(|_| run().map(std::hint::black_box).map(drop)))
+}
+
+/// Rows a second, given the seconds that it takes to process some rows so many times.
+fn rate(rows: usize, seconds: impl Fn(usize) -> Result<f64>) -> Result<f64> {
     let mut times = rayon::current_num_threads();
+    // The first round allocates.
+    seconds(times)?;
     loop {
-        let mut outcome = Ok(());
-        let elapsed = seconds(|| outcome = repeat(times));
-        if outcome.map(|()| elapsed >= LEAST_SECONDS)? {
-            return Ok((times * TRIAL_ROWS) as f64 / elapsed);
+        match seconds(times)? {
+            elapsed @ LEAST_SECONDS.. => return Ok((times * rows) as f64 / elapsed),
+            _ => times *= 2,
         }
-        times *= 2;
     }
 }
 
@@ -54,23 +72,22 @@ pub fn kernel_speeds(engine: &Engine) -> Result<Vec<KernelSpeed>> {
     let posterior = Plan::posterior(vec![prior], &[&plain[..], &bounds, &quantiles].concat(), None, 0.0);
     let mut speeds = Vec::new();
     for (task, plan) in [("posterior", posterior), ("score", Plan::surprise(4.0))] {
-        let inputs = plan.probe(TRIAL_ROWS);
+        let inputs = plan.probe(BATCH_ROWS);
         let (inputs, reference) = (borrowed(&inputs), scalar::run(&plan, borrowed(&inputs)));
-        let measure =
-            |backend, device: &str, run: &(dyn Fn() -> Result<Vec<Vec<f64>>> + Sync)| -> Result<KernelSpeed> {
-                let disagreement = disagreement(&reference, &run()?);
-                let per_second = rate(|times| {
-                    (0..times).into_par_iter().try_for_each(|_| run().map(std::hint::black_box).map(drop))
-                })?;
-                Ok(KernelSpeed { task, backend, device: device.into(), per_second, disagreement })
-            };
+        let measure = |backend, device: &str, run: &Run| -> Result<KernelSpeed> {
+            let disagreement = disagreement(&reference, &run()?);
+            let per_second = rate(BATCH_ROWS, |times| repeat(times, run))?;
+            Ok(KernelSpeed { task, backend, device: device.into(), per_second, disagreement })
+        };
         speeds.push(measure("scalar", "CPU", &|| Ok(scalar::run(&plan, inputs)))?);
         speeds.push(measure("simd", &simd::instructions(), &|| Ok(simd::run(&plan, Level::new(), inputs)))?);
         if let Some(device) = &device {
             let gpu = Gpu::load(device.clone(), &plan)?;
             let name = format!("{}{}", device.info.name, if device.info.is_software { " (software)" } else { "" });
             let copied = measure("gpu", &name, &|| gpu.run(inputs))?;
-            let per_second = rate(|times| gpu.run_repeatedly(inputs, times).map(drop))?;
+            let many = plan.probe(if device.info.is_software { BATCH_ROWS } else { RESIDENT_ROWS });
+            let dispatch = gpu.without_copies(borrowed(&many))?;
+            let per_second = rate(many[0].len(), |times| seconds(|| dispatch(times)))?;
             speeds.extend([copied.clone(), KernelSpeed { backend: "gpu without copies", per_second, ..copied }]);
         }
     }
