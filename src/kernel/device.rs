@@ -60,6 +60,12 @@ pub fn adapters() -> Vec<(GpuInfo, Adapter)> {
     found.into_iter().map(describe).collect()
 }
 
+/// Whether Linux shows any GPU to this process. Asking Vulkan instead takes time, and makes Mesa print errors.
+pub fn may_have_hardware() -> bool {
+    let nodes = ["/dev/dri", "/dev/nvidiactl", "/dev/dxg"];
+    !cfg!(target_os = "linux") || nodes.iter().any(|node| std::path::Path::new(node).exists())
+}
+
 pub struct Device {
     pub info: GpuInfo,
     pub device: wgpu::Device,

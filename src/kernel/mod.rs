@@ -119,7 +119,9 @@ impl Backends {
     fn faster_gpu(&self, plan: &Plan, rows: u64) -> Option<Gpu> {
         let (threads, outputs) = (self.engine.threads(), plan.outputs().max(1));
         let is_long = |row_seconds: f64| row_seconds * rows as f64 >= WORTH_OPENING_SECONDS;
-        if !is_long((MOST_ROW_SECONDS + outputs as f64 * MOST_OUTPUT_SECONDS) / threads as f64) {
+        if !is_long((MOST_ROW_SECONDS + outputs as f64 * MOST_OUTPUT_SECONDS) / threads as f64)
+            || !device::may_have_hardware()
+        {
             return None;
         }
         // All threads take part, since they will share the GPU. The first round allocates.

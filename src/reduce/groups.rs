@@ -64,7 +64,7 @@ impl Folder {
 
     pub fn fold(&mut self, wave: &[Parcels]) -> Result<()> {
         // Long keys make a wave outgrow the room that its threads were given.
-        let room = rayon::current_num_threads() * WAVE_BYTES;
+        let room = rayon::current_num_threads() * WAVE_BYTES * 3 / 2;
         let excess = wave.iter().map(Parcels::bytes).sum::<usize>().saturating_sub(room);
         let resident = AtomicUsize::new(self.resident_bytes() + excess);
         let Groups { partitions, scratch, .. } = &mut self.groups;
