@@ -145,6 +145,9 @@ impl Contest {
         scores: &mut [Scores],
     ) -> Result<()> {
         let (baselines, scores) = scores.split_at_mut(2);
+        if scale == 0 {
+            baselines[0].count_piles(values);
+        }
         for (own_mean, scores) in [true, false].into_iter().zip(baselines).filter(|_| scale == 0) {
             let predictions: Vec<[f64; 3]> =
                 groups.iter().map(|&own| self.unshrunk(if own_mean { own } else { self.whole })).collect();

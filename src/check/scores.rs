@@ -88,7 +88,6 @@ pub struct Scores {
 
 impl Scores {
     pub fn count(&mut self, values: &[f64], groups: &[Stats], verdicts: &Verdicts) {
-        self.piles.add(Piles::of(values));
         self.squared_errors +=
             values.iter().zip(&verdicts.centres).map(|(value, centre)| (value - centre).powi(2)).sum::<f64>();
         self.log_densities += verdicts.log_densities.iter().sum::<f64>();
@@ -99,6 +98,11 @@ impl Scores {
         for (below, level) in self.below.iter_mut().zip(TAIL_LEVELS) {
             *below += verdicts.p_values.iter().filter(|&&p_value| p_value < level).count() as u64;
         }
+    }
+
+    /// Every candidate sees the same values, so only one needs this.
+    pub fn count_piles(&mut self, values: &[f64]) {
+        self.piles.add(Piles::of(values));
     }
 
     pub fn add(&mut self, other: &Self) {

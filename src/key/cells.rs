@@ -8,7 +8,7 @@ use fearless_simd_macros::simd;
 
 use super::{LONG_TAG, NULL_TAG, Storage, reinterpret};
 use crate::error::Result;
-use crate::read::convert;
+use crate::read::{convert, is_text, null_rows};
 
 const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
 
@@ -110,7 +110,7 @@ impl Cells {
                 let cells = reinterpret(&convert(column, field)?, DataType::FixedSizeBinary(width))?;
                 Self::Fixed(cells.as_fixed_size_binary().clone())
             }
-            _ if column.data_type().is_string() => {
+            _ if is_text(column.data_type()) => {
                 Self::Bytes(cast(column, &DataType::Utf8View)?.as_string_view().clone().to_binary_view())
             }
             _ => Self::Bytes(cast(column, &DataType::BinaryView)?.as_binary_view().clone()),
@@ -205,7 +205,7 @@ impl Cells {
             Self::Bytes(cells) => cells.views().iter().map(|&view| view_length(view)).collect(),
         };
         // A null takes one byte, like an empty cell.
-        self.array().nulls().iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| lengths[row] = 0));
+        null_rows(self.array().nulls(), |row| lengths[row] = 0);
         dispatch!(Level::new(), _ => for (total, &length) in totals.iter_mut().zip(&lengths) {
             *total += tagged_length(length);
         });

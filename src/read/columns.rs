@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Float64Array, PrimitiveArray};
+use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Decimal64Type, Field, FieldRef, Fields, Float64Type, Int32Type, Int64Type, TimeUnit};
 use fearless_simd::{Level, dispatch};
@@ -51,6 +52,14 @@ pub fn is_text(data_type: &DataType) -> bool {
 
 pub fn is_binary(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
+}
+
+/// Calls `visit` with each row that is null.
+#[inline]
+pub fn null_rows(nulls: Option<&NullBuffer>, visit: impl FnMut(usize)) {
+    if let Some(nulls) = nulls {
+        (!nulls.inner()).set_indices().for_each(visit);
+    }
 }
 
 pub fn check_type(file: &str, field: &Field, is_key: bool, is_value: bool) -> Result<()> {

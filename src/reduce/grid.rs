@@ -16,6 +16,7 @@ use super::repeats_enough;
 use super::runs::fold_runs;
 use crate::error::Result;
 use crate::key::{Encoder, from_words, range_of, to_words};
+use crate::read::null_rows;
 
 /// A larger grid would not stay in cache.
 const MOST_CELLS: usize = 400_000;
@@ -117,7 +118,7 @@ fn cells<'a, S: Simd>(_: S, columns: &'a [Column], axes: &[Axis], rows: usize) -
             }
             _ => unreachable!("the columns fit their axes"),
         };
-        nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| digits[row] = size - 1));
+        null_rows(nulls, |row| digits[row] = size - 1);
         for (cell, digit) in cells.iter_mut().zip(digits) {
             *cell = *cell * size + digit;
         }

@@ -9,7 +9,7 @@ use fearless_simd_macros::simd;
 
 use super::moments::{Moments, Stats};
 use crate::error::{Error, Result, require};
-use crate::read::numbers;
+use crate::read::{null_rows, numbers};
 use crate::special::lanes::{self, LANES, all_finite};
 
 /// A scale on which skewed values are closer to Gaussian.
@@ -102,11 +102,11 @@ pub fn usable<'a>(
 ) -> Result<Cow<'a, [f64]>> {
     let (mut values, mut skipped) = (Cow::Borrowed(&column.values()[..]), 0);
     if column.null_count() > 0 || !all_finite(&values) {
-        let (mut marked, nulls) = (values.to_vec(), column.nulls());
+        let mut marked = values.to_vec();
         dispatch!(Level::new(), _ => for value in &mut marked {
             *value = if value.is_finite() { *value } else { f64::NAN };
         });
-        nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| marked[row] = f64::NAN));
+        null_rows(column.nulls(), |row| marked[row] = f64::NAN);
         skipped = dispatch!(Level::new(), _ => marked.iter().filter(|value| value.is_nan()).count());
         values = marked.into();
     }
