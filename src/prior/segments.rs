@@ -13,7 +13,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::key::{Encoder, KeySchema, to_text};
 use crate::parallel;
-use crate::reduce::{BLOCK_GROUPS, Groups, Lookup, PARTITIONS, Shuffle, Stats, Tables};
+use crate::reduce::{BLOCK_GROUPS, Groups, Lookup, PARTITIONS, Shuffle, Stats, Tables, by_partition};
 
 /// Each segment's prior goes into the footer, which every reader of the result must parse.
 const MOST_SEGMENTS: usize = 200_000;
@@ -100,10 +100,10 @@ pub fn learn_segments(
             parcels.retain(|partition| partitions.contains(&partition));
             engine.advance(0).map(|()| parcels)
         })?;
-        let learned = partitions.into_par_iter().map(|partition| {
+        let learned = by_partition(parcels, PARTITIONS).into_par_iter().map(|arrivals| {
             let (mut numbers, mut members) = (Tables::<u64>::default(), Vec::<Vec<(u64, Stats)>>::new());
-            for (shape, records) in parcels.iter().flat_map(|parcels| parcels.of(partition)) {
-                numbers.of_width(shape.width).update(records, shape.extra, |member, number| {
+            for (shape, records) in arrivals {
+                numbers.of_width(shape.width).update(&records, shape.extra, |member, number| {
                     if *number == 0 {
                         members.push(Vec::new());
                         *number = members.len() as u64;
@@ -164,7 +164,7 @@ impl Assigner {
             let (columns, readable) = schema.parse(&(0..places.len()).map(column).collect::<Vec<_>>())?;
             let mut shuffle = Shuffle::new(&schema, 0);
             shuffle.add_some(&columns, &(1..=priors.segments.len() as u64).collect::<Vec<_>>(), readable)?;
-            numbers.insert(&[shuffle.finish()?]);
+            numbers.insert(vec![shuffle.finish()?]);
         }
         Ok(Self { populations: priors.populations().copied().collect(), places, schema, numbers })
     }

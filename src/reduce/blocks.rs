@@ -161,7 +161,7 @@ impl Groups {
         let mut folder =
             Folder::new(self.keys.clone(), ranges, engine.spare_bytes.saturating_sub(self.resident_bytes()));
         for wave in blocks.chunks(4 * engine.threads()) {
-            folder.fold(&parallel::each(wave.iter().map(Ok), |pages| {
+            folder.fold(parallel::each(wave.iter().map(Ok), |pages| {
                 let (records, mut parcels) = (load(pages)?, Parcels::new(ranges));
                 let raw = || records.iter().flat_map(Records::raw);
                 let keys: Vec<&[u64]> = raw().map(|(shape, record)| &record[..shape.width]).collect();

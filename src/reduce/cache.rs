@@ -112,7 +112,7 @@ impl Cache {
         Moments::observe_each(&mut self.moments, &groups[..rows], values);
         self.misses += misses;
         for row in missed[..misses].iter().map(|&row| usize::from(row)) {
-            let (key, hash) = (key_of(row), hash(key_of(row)));
+            let (key, hash) = (key_of(row), hashes[row]);
             if self.is_full() || !self.admit(key, hash as usize & mask, values[row]) {
                 passing[partition_of(hash)].push(key, &[values[row].to_bits()]);
             }

@@ -9,16 +9,18 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
-use super::WAVE_BYTES;
 use super::lookup::Lookup;
 use super::moments::{Moments, Stats};
-use super::parcel::{Parcels, Shape};
+use super::parcel::{Parcels, Shape, by_partition};
 use super::prefetch::prefetch;
 use super::table::{Table, Tables};
+use super::waves::MOST_WAVE_BYTES;
 use crate::error::{Error, Result};
 use crate::key::KeySchema;
 use crate::storage::{Extent, Scratch};
 
+/// So much of the next buffer is fetched ahead, since prefetching within a buffer cannot reach its start.
+const HEAD_WORDS: usize = 512;
 const PAYLOAD: usize = Table::<Moments>::PAYLOAD;
 /// With less memory for each, passes over the rows would multiply for next to no saving.
 pub const LEAST_SWEEP_BYTES: usize = 16 << 20;
@@ -62,30 +64,39 @@ impl Folder {
         self.groups.resident_bytes()
     }
 
-    pub fn fold(&mut self, wave: &[Parcels]) -> Result<()> {
+    /// Returns the bytes of groups in memory.
+    pub fn fold(&mut self, wave: Vec<Parcels>) -> Result<usize> {
         // Long keys make a wave outgrow the room that its threads were given.
-        let room = rayon::current_num_threads() * WAVE_BYTES * 3 / 2;
+        let room = rayon::current_num_threads() * MOST_WAVE_BYTES * 3 / 2;
         let excess = wave.iter().map(Parcels::bytes).sum::<usize>().saturating_sub(room);
         let resident = AtomicUsize::new(self.resident_bytes() + excess);
         let Groups { partitions, scratch, .. } = &mut self.groups;
-        partitions.par_iter_mut().enumerate().with_max_len(1).try_for_each(|(index, partition)| {
-            let mut arrivals = wave.iter().flat_map(|parcels| parcels.of(index));
+        let arrivals = by_partition(wave, partitions.len());
+        partitions.par_iter_mut().zip(arrivals).with_max_len(1).try_for_each(|(partition, arrivals)| {
             let tables = match partition {
                 Partition::Resident(tables) => tables,
                 Partition::Spilled(log) => {
-                    return arrivals.try_for_each(|(shape, words)| scratch.put(words).map(|at| log.push((shape, at))));
+                    return arrivals
+                        .iter()
+                        .try_for_each(|(shape, words)| scratch.put(words).map(|at| log.push((*shape, at))));
                 }
             };
             let before = tables.bytes();
-            tables.warm_up(arrivals.clone().map(|(shape, words)| words.len() / (shape.width + shape.extra)).sum());
-            arrivals.for_each(|(shape, records)| fold(tables, shape, records));
+            tables.warm_up(arrivals.iter().map(|(shape, words)| words.len() / (shape.width + shape.extra)).sum());
+            let mut arrivals = arrivals.into_iter().peekable();
+            while let Some((shape, records)) = arrivals.next() {
+                let next = arrivals.peek().map_or(&[][..], |(_, next)| next);
+                next.iter().take(HEAD_WORDS).step_by(8).for_each(|word| prefetch(word));
+                fold(tables, shape, &records);
+            }
             let after = tables.bytes();
             if after > before && resident.fetch_add(after - before, Relaxed) + after - before > self.budget {
                 resident.fetch_sub(after, Relaxed);
                 *partition = spill(tables, scratch)?;
             }
             Ok(())
-        })
+        })?;
+        Ok(self.resident_bytes())
     }
 
     pub fn finish(self) -> Result<Groups> {

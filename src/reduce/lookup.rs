@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use bytemuck::Pod;
 use rayon::prelude::*;
 
-use super::parcel::{PARTITIONS, Parcels, partition_of};
+use super::parcel::{PARTITIONS, Parcels, by_partition, partition_of};
 use super::table::{STEP, Table, Tables};
 use crate::error::Result;
 use crate::key::{Encoder, hash, unrolled};
@@ -26,22 +26,23 @@ impl<P: Pod + Send + Sync> Lookup<'_, P> {
         start..start + self.0.iter().flatten().count()
     }
 
-    /// Drops its last partitions until it takes at most this many bytes, or has only one.
-    pub fn narrow_to(&mut self, budget: usize) {
+    /// Drops its last partitions until it takes at most this many bytes, or has only one. Returns the bytes left.
+    pub fn narrow_to(&mut self, budget: usize) -> usize {
         let mut bytes = 0;
         for (count, partition) in self.0.iter_mut().filter(|tables| tables.is_some()).enumerate() {
             bytes += partition.as_ref().map_or(0, |tables| tables.bytes());
             partition.take_if(|_| count > 0 && bytes > budget);
         }
+        self.0.iter().flatten().map(|tables| tables.bytes()).sum()
     }
 
     /// Takes in parcels whose payloads are `P`.
-    pub fn insert(&mut self, wave: &[Parcels]) {
-        self.0.par_iter_mut().enumerate().for_each(|(partition, tables)| {
+    pub fn insert(&mut self, wave: Vec<Parcels>) {
+        self.0.par_iter_mut().zip(by_partition(wave, PARTITIONS)).for_each(|(tables, arrivals)| {
             let Some(tables) = tables.as_mut().map(Cow::to_mut) else { return };
-            for (shape, records) in wave.iter().flat_map(|parcels| parcels.of(partition)) {
+            for (shape, records) in arrivals {
                 let store = |words: &[u64], payload: &mut P| *payload = bytemuck::cast_slice(words)[0];
-                tables.of_width(shape.width).update(records, Table::<P>::PAYLOAD, store);
+                tables.of_width(shape.width).update(&records, Table::<P>::PAYLOAD, store);
             }
         });
     }

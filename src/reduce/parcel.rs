@@ -39,7 +39,10 @@ impl Parcel {
             self.start_buffer(key.len() + payload.len());
         }
         // The processor cannot follow this many streams by itself.
-        prefetch(self.latest.as_ptr().wrapping_add(self.latest.len() + 16));
+        let length = key.len() + payload.len();
+        for line in 0..length.div_ceil(8) {
+            prefetch(self.latest.as_ptr().wrapping_add(self.latest.len() + length.max(16) + 8 * line));
+        }
         self.latest.extend_from_slice(key);
         self.latest.extend_from_slice(payload);
     }
@@ -104,12 +107,18 @@ impl Parcels {
         let parcels = self.shapes.iter_mut().flat_map(|(_, parcels)| parcels.iter_mut().enumerate());
         parcels.filter(|(partition, _)| !wanted(*partition)).for_each(|(_, parcel)| *parcel = Parcel::default());
     }
+}
 
-    /// The records of one partition.
-    pub fn of(&self, partition: usize) -> impl Iterator<Item = (Shape, &[u64])> + Clone {
-        self.shapes.iter().flat_map(move |(shape, parcels)| {
-            let Parcel { latest, full } = &parcels[partition];
-            full.iter().chain([latest]).filter(|words| !words.is_empty()).map(|words| (*shape, &words[..]))
-        })
+/// One partition's share of a wave, in order. Each buffer can be freed, and used again, as soon as it is folded.
+pub type Arrivals = Vec<(Shape, Vec<u64>)>;
+
+pub fn by_partition(wave: Vec<Parcels>, partitions: usize) -> Vec<Arrivals> {
+    let mut all = vec![Vec::new(); partitions];
+    for (shape, parcels) in wave.into_iter().flat_map(|parcels| parcels.shapes) {
+        for (arrivals, Parcel { latest, full }) in all.iter_mut().zip(parcels) {
+            let buffers = full.into_iter().chain([latest]).filter(|words| !words.is_empty());
+            arrivals.extend(buffers.map(|words| (shape, words)));
+        }
     }
+    all
 }

@@ -105,8 +105,7 @@ impl Predictor {
         engine.begin("loading the fit", result.weight());
         let counts = shuffle_scan(result, &self.keys, engine, add, |_, wave| {
             known.insert(wave);
-            known.narrow_to(budget);
-            Ok(())
+            Ok(known.narrow_to(budget))
         })?;
         self.groups += known.len() as u64;
         self.known = known;
