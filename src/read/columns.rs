@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, Float64Array, PrimitiveArray};
+use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, Float64Array, PrimitiveArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{DataType, Decimal64Type, Field, FieldRef, Fields, Float64Type, Int32Type, Int64Type, TimeUnit};
-use fearless_simd::{Level, dispatch};
+use arrow::datatypes::{
+    DataType, Decimal64Type, Field, FieldRef, Fields, Float32Type, Float64Type, Int32Type, Int64Type, TimeUnit,
+};
+use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd_macros::simd;
 
 use crate::error::{Error, Result};
 
@@ -163,10 +166,12 @@ pub fn numbers(array: &ArrayRef) -> Result<Float64Array> {
     let floats = |array: &dyn Array| Ok(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone());
     let per_second = match array.data_type() {
         DataType::Dictionary(_, values) => return numbers(&cast(array, values)?),
-        DataType::Int32 => return Ok(divided(array.as_primitive::<Int32Type>(), 1.0)),
-        DataType::Int64 => return Ok(divided(array.as_primitive::<Int64Type>(), 1.0)),
+        DataType::Float32 => return Ok(mapped(array.as_primitive::<Float32Type>(), f64::from)),
+        DataType::Int32 => return Ok(mapped(array.as_primitive::<Int32Type>(), f64::from)),
+        DataType::Int64 => return Ok(mapped(array.as_primitive::<Int64Type>(), |integer| integer as f64)),
         DataType::Decimal64(_, scale @ 0..) => {
-            return Ok(divided(array.as_primitive::<Decimal64Type>(), 10f64.powi((*scale).into())));
+            let unit = 10f64.powi((*scale).into());
+            return Ok(mapped(array.as_primitive::<Decimal64Type>(), |digits| digits as f64 / unit));
         }
         DataType::Duration(TimeUnit::Second) => 1.0,
         DataType::Duration(TimeUnit::Millisecond) => 1e3,
@@ -174,14 +179,22 @@ pub fn numbers(array: &ArrayRef) -> Result<Float64Array> {
         DataType::Duration(TimeUnit::Nanosecond) => 1e9,
         _ => return floats(array),
     };
-    Ok(divided(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>(), per_second))
+    Ok(mapped(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>(), |ticks| ticks as f64 / per_second))
 }
 
-/// Arrow's cast has no vector instructions for this.
-fn divided<T: ArrowPrimitiveType<Native: Into<i64>>>(integers: &PrimitiveArray<T>, divisor: f64) -> Float64Array {
-    let mut floats = vec![0.0; integers.len()];
-    dispatch!(Level::new(), _ => for (float, &integer) in floats.iter_mut().zip(integers.values()) {
-        *float = integer.into() as f64 / divisor;
-    });
-    Float64Array::new(floats.into(), integers.nulls().cloned())
+/// Like Arrow's `unary`, but with the widest vector instructions.
+pub fn mapped<A: ArrowPrimitiveType, B: ArrowPrimitiveType>(
+    array: &PrimitiveArray<A>,
+    map: impl Fn(A::Native) -> B::Native,
+) -> PrimitiveArray<B> {
+    let mut results = vec![B::Native::ZERO; array.len()];
+    dispatch!(Level::new(), simd => map_into(simd, array.values(), &mut results, map));
+    PrimitiveArray::new(results.into(), array.nulls().cloned())
+}
+
+#[simd]
+fn map_into<S: Simd, A: Copy, B>(_: S, values: &[A], results: &mut [B], map: impl Fn(A) -> B) {
+    for (result, &value) in results.iter_mut().zip(values) {
+        *result = map(value);
+    }
 }

@@ -16,7 +16,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use rayon::prelude::*;
 
-pub use self::columns::{convert, is_binary, is_text, null_rows, numbers, widen};
+pub use self::columns::{convert, is_binary, is_text, mapped, null_rows, numbers, widen};
 pub use self::csv::{Decimal, starts_like_formula};
 pub use self::discover::{PARQUET_EXTENSIONS, partition_values};
 pub use self::input::{Input, Source};

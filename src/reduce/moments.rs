@@ -4,14 +4,17 @@ use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, mask32x8, u32x8};
+use fearless_simd_macros::simd;
 
 use super::prefetch::prefetch;
-use crate::special::lanes::all_finite;
-use crate::special::lanes::{LANES, Lanes, load, splat};
+use crate::special::lanes::{LANES, Lanes, all_finite, load, splat};
 
 /// The moments of this many groups stay in a core's nearest cache. Others are fetched this many rows ahead.
-const NEAR_GROUPS: usize = 2048;
+pub const NEAR_GROUPS: usize = 2048;
 const LOOKAHEAD: usize = 24;
+/// The share of a merged sum of squares that may be due to the shift, which costs M2 three bits at most.
+const MOST_CANCELLED: f64 = 0.875;
 
 /// A group's count, mean and sum of squared deviations from that mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -106,16 +109,9 @@ impl Moments {
         if all_finite(values) {
             return Self::observe_usable(all, places, values);
         }
-        // Unusable values come at random, so they are set apart without a branch.
-        let (mut usable, mut kept, mut unusable) =
-            (vec![0; places.len()], vec![0.0; places.len()], vec![0; places.len()]);
-        let mut count = 0;
-        for (row, (&place, &value)) in places.iter().zip(values).enumerate() {
-            (usable[count], kept[count], unusable[row - count]) = (place, value, place);
-            count += usize::from(!value.is_nan());
-        }
-        Self::observe_usable(all, &usable[..count], &kept);
-        unusable[..places.len() - count].iter().for_each(|&place| all[place as usize].mark());
+        let (usable, kept, unusable) = dispatch!(Level::new(), simd => set_apart(simd, places, values));
+        Self::observe_usable(all, &usable, &kept);
+        unusable.iter().for_each(|&place| all[place as usize].mark());
     }
 
     fn observe_usable(all: &mut [Self], places: &[u32], values: &[f64]) {
@@ -167,9 +163,24 @@ impl Moments {
         *self = Self::around(self.n, self.shift, self.offset(), self.m2());
     }
 
-    /// The pairwise update of Chan, Golub and LeVeque (1979).
+    /// Adds the other's rows about this one's shift, which takes no division, unless that is far from their joint mean.
     #[inline(always)]
     pub fn merge(&mut self, other: Self) {
+        let (n, step) = (self.n + other.n, other.shift - self.shift);
+        let moved = other.sum + other.n * step;
+        let (sum, squares) = (self.sum + moved, self.squares + (other.squares + step * (other.sum + moved)));
+        if self.n == 0.0 {
+            *self = other;
+        } else if sum * sum < MOST_CANCELLED * n * squares {
+            *self = Self { n, shift: self.shift, sum, squares };
+        } else {
+            self.merge_about_means(other);
+        }
+    }
+
+    /// The pairwise update of Chan, Golub and LeVeque (1979).
+    #[inline(always)]
+    fn merge_about_means(&mut self, other: Self) {
         let (heavy, light) = if other.n > self.n { (other, *self) } else { (*self, other) };
         if light.n == 0.0 {
             *self = heavy;
@@ -210,6 +221,30 @@ impl Moments {
             Stats { n: self.n, mean: self.shift + self.offset(), m2: self.m2() }
         }
     }
+}
+
+/// The places and values of the rows that are not NaN, and the places of the others. They come at random, so
+/// a branch would be slow.
+#[simd]
+fn set_apart<S: Simd>(simd: S, places: &[u32], values: &[f64]) -> (Vec<u32>, Vec<f64>, Vec<u32>) {
+    let (rows, (whole, rest)) = (places.len(), places.as_chunks::<LANES>());
+    let (mut usable, mut kept, mut unusable, mut count) = (vec![0; rows], vec![0.0; rows], vec![0; rows], 0);
+    for (step, (places, values)) in whole.iter().zip(values.as_chunks::<LANES>().0).enumerate() {
+        let (places, values) = (u32x8::from_slice(simd, places), Lanes::from_slice(simd, values));
+        let is_usable = !values.is_nan();
+        let is_wanted = mask32x8::from_bitmask(simd, is_usable.to_bitmask());
+        values.compress(is_usable).store_slice(&mut kept[count..][..LANES]);
+        places.compress(is_wanted).store_slice(&mut usable[count..][..LANES]);
+        places.compress(!is_wanted).store_slice(&mut unusable[step * LANES - count..][..LANES]);
+        count += is_usable.to_bitmask().count_ones() as usize;
+    }
+    for row in rows - rest.len()..rows {
+        (usable[count], kept[count], unusable[row - count]) = (places[row], values[row], places[row]);
+        count += usize::from(!values[row].is_nan());
+    }
+    usable.truncate(count);
+    unusable.truncate(rows - count);
+    (usable, kept, unusable)
 }
 
 #[cfg(test)]

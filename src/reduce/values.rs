@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::ops::AddAssign;
 
 use arrow::array::{Array, ArrayRef, Float64Array};
-use fearless_simd::{Level, Simd, SimdBase, dispatch};
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, mask64x8};
 use fearless_simd_macros::simd;
 
 use super::moments::{Moments, Stats};
 use crate::error::{Error, Result, require};
-use crate::read::{null_rows, numbers};
+use crate::read::numbers;
 use crate::special::lanes::{self, LANES, all_finite};
 
 /// A scale on which skewed values are closer to Gaussian.
@@ -102,12 +103,9 @@ pub fn usable<'a>(
 ) -> Result<Cow<'a, [f64]>> {
     let (mut values, mut skipped) = (Cow::Borrowed(&column.values()[..]), 0);
     if column.null_count() > 0 || !all_finite(&values) {
-        let mut marked = values.to_vec();
-        dispatch!(Level::new(), _ => for value in &mut marked {
-            *value = if value.is_finite() { *value } else { f64::NAN };
-        });
-        null_rows(column.nulls(), |row| marked[row] = f64::NAN);
-        skipped = dispatch!(Level::new(), _ => marked.iter().filter(|value| value.is_nan()).count());
+        let present = column.nulls().map(|nulls| nulls.inner().sliced());
+        let marked;
+        (marked, skipped) = dispatch!(Level::new(), simd => mark_unusable(simd, &values, present.as_deref()));
         values = marked.into();
     }
     counts.count(column.len(), column.null_count(), skipped);
@@ -120,6 +118,23 @@ pub fn usable<'a>(
         })?;
     }
     Ok(values)
+}
+
+/// A copy with NaN for each value that is not finite or not `present`, and their number.
+#[simd]
+fn mark_unusable<S: Simd>(simd: S, values: &[f64], present: Option<&[u8]>) -> (Vec<f64>, usize) {
+    let (mut marked, mut usable) = (Vec::with_capacity(values.len().div_ceil(LANES)), 0);
+    for start in (0..values.len()).step_by(LANES) {
+        let exists = u8::MAX >> (start + LANES).saturating_sub(values.len());
+        let wanted = exists & present.map_or(u8::MAX, |present| present[start / LANES]);
+        let some = lanes::load(simd, values, start);
+        let is_usable = some.is_finite() & mask64x8::from_bitmask(simd, wanted.into());
+        marked.push(is_usable.select(some, lanes::splat(simd, f64::NAN)).to_array());
+        usable += is_usable.to_bitmask().count_ones() as usize;
+    }
+    let mut marked = marked.into_flattened();
+    marked.truncate(values.len());
+    (marked, values.len() - usable)
 }
 
 /// The statistics in three columns of n, mean and M2.

@@ -21,6 +21,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::utf8::check_valid_utf8;
 
 use super::hybrid::Hybrid;
+use super::nulls::spread;
 use super::pages::Pages;
 use super::{cut_short, damaged};
 use crate::read::columns::{is_binary, is_text};
@@ -182,19 +183,17 @@ impl FlatColumn {
             _ if present == 0 => Ok(new_null_array(&self.wanted, rows)),
             Values::Plain(bytes) => {
                 let values = plain(bytes, present, &self.stored, &self.wanted)?;
-                let Some(nulls) = nulls else { return Ok(values) };
-                Ok(take(&values, &spread(0..present as i32, nulls), None)?)
+                nulls.map_or(Ok(values.clone()), |nulls| spread(&values, nulls))
             }
             Values::Codes(codes) => {
                 let codes = codes.numbers(present)?;
                 let largest = dispatch!(Level::new(), simd => largest(simd, &codes)) as usize;
                 let dictionary = self.dictionary.as_ref().filter(|dictionary| largest < dictionary.len());
                 let dictionary = dictionary.ok_or_else(|| damaged("a code lies outside its dictionary"))?;
-                let codes: Vec<i32> = bytemuck::cast_vec(codes);
-                let codes = match nulls {
-                    Some(nulls) => spread(codes, nulls),
-                    None => codes.into(),
-                };
+                let mut codes = Int32Array::from(bytemuck::cast_vec::<_, i32>(codes));
+                if let Some(nulls) = nulls {
+                    codes = spread(&codes, nulls)?.as_primitive().clone();
+                }
                 if !self.keeps_codes {
                     return Ok(take(dictionary, &codes, None)?);
                 }
@@ -209,13 +208,6 @@ impl FlatColumn {
 #[simd]
 fn largest<S: Simd>(_: S, codes: &[u32]) -> u32 {
     codes.iter().fold(0, |largest, &code| largest.max(code))
-}
-
-/// Puts the numbers in the rows that are not null.
-fn spread(numbers: impl IntoIterator<Item = i32>, nulls: NullBuffer) -> Int32Array {
-    let mut spread = vec![0; nulls.len()];
-    nulls.valid_indices().zip(numbers).for_each(|(row, number)| spread[row] = number);
-    Int32Array::new(spread.into(), Some(nulls))
 }
 
 fn cut(bytes: &mut Bytes, length: usize) -> Result<Bytes> {

@@ -1,16 +1,18 @@
 //! Parquet's hybrid of repeated and bit-packed runs, which holds dictionary codes and marks nulls.
 
-use arrow::array::BooleanBufferBuilder;
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use bytes::Bytes;
+use fearless_simd::prelude::*;
+use fearless_simd::{Bytes as _, Level, dispatch, u8x32, u32x8};
+use fearless_simd_macros::simd;
 use parquet::errors::Result;
 
 use super::{cut_short, damaged};
 
 /// Packed numbers come in groups of this many, which fill whole bytes.
 const GROUP: usize = 8;
-/// The widest group, and the rest of the last word that is loaded from it.
-const WINDOW: usize = 32 + 8;
+/// The bits of a word that are left when it starts within a byte.
+const STRETCH: usize = 56;
 
 pub struct Hybrid {
     bytes: Bytes,
@@ -73,66 +75,79 @@ impl Hybrid {
 
     /// The next definition levels, which are one bit wide, unless no row among them is null.
     pub fn nulls(&mut self, rows: usize) -> Result<Option<NullBuffer>> {
-        let mut valid = BooleanBufferBuilder::new(rows);
-        while valid.len() < rows {
-            match self.take(rows - valid.len())? {
-                (Run::Repeated(1), count) if count == rows => return Ok(None),
-                (Run::Repeated(level @ ..=1), count) => valid.append_n(count, level == 1),
-                (Run::Repeated(_), _) => return Err(damaged("a row is marked as neither null nor present")),
-                (Run::Packed { .. }, _) if self.next > self.bytes.len() => return Err(cut_short()),
-                (Run::Packed { bit }, count) => valid.append_packed_range(bit..bit + count, &self.bytes),
-            }
-        }
-        Ok(Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0))
-    }
-
-    pub fn numbers(&mut self, count: usize) -> Result<Vec<u32>> {
-        macro_rules! by_width {
-            ($($width:literal)*) => {
-                match self.width {
-                    $($width => self.numbers_of_width::<$width>(count),)*
-                    _ => Err(damaged("its dictionary codes are wider than 32 bits")),
-                }
-            };
-        }
-        by_width!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32)
-    }
-
-    fn numbers_of_width<const WIDTH: usize>(&mut self, wanted: usize) -> Result<Vec<u32>> {
-        // Whole groups are written, and the next run overwrites what was too much.
-        let (mut numbers, mut filled) = (vec![0; wanted + GROUP], 0);
-        while filled < wanted {
-            let (run, count) = self.take(wanted - filled)?;
-            let groups = &mut numbers[filled..].as_chunks_mut::<GROUP>().0[..count.div_ceil(GROUP)];
+        // Runs are often short, and Arrow's builder takes several times as long over each.
+        let (mut words, mut filled) = (vec![0u64; rows / 64 + 2], 0);
+        while filled < rows {
+            let (run, count) = self.take(rows - filled)?;
             match run {
-                Run::Repeated(value) => groups.fill([value; GROUP]),
-                Run::Packed { bit } if bit % 8 == 0 => unpack::<WIDTH>(&self.bytes[bit / 8..], 0, groups),
-                Run::Packed { bit } => unpack::<WIDTH>(&self.bytes[bit / 8..], bit % 8, groups),
+                Run::Repeated(1) if count == rows => return Ok(None),
+                Run::Repeated(2..) => return Err(damaged("a row is marked as neither null nor present")),
+                Run::Packed { .. } if self.next > self.bytes.len() => return Err(cut_short()),
+                _ => {}
+            }
+            for done in (0..count).step_by(STRETCH) {
+                let bits = match run {
+                    Run::Repeated(level) => u64::from(level).wrapping_neg(),
+                    Run::Packed { bit } => {
+                        u64::from_le_bytes(*padded(&self.bytes[(bit + done) / 8..], &mut None)) >> (bit % 8)
+                    }
+                };
+                let (bits, row) = (bits & ((1 << STRETCH.min(count - done)) - 1), filled + done);
+                words[row / 64] |= bits << (row % 64);
+                words[row / 64 + 1] = bits >> 1 >> (63 - row % 64);
             }
             filled += count;
         }
-        numbers.truncate(wanted);
-        Ok(numbers)
+        Ok(Some(NullBuffer::new(BooleanBuffer::new(words.into(), 0, rows))).filter(|nulls| nulls.null_count() > 0))
+    }
+
+    pub fn numbers(&mut self, count: usize) -> Result<Vec<u32>> {
+        if self.width > 32 {
+            return Err(damaged("its dictionary codes are wider than 32 bits"));
+        }
+        dispatch!(Level::new(), simd => numbers(simd, self, count))
     }
 }
 
+#[simd]
+fn numbers<S: Simd>(simd: S, runs: &mut Hybrid, wanted: usize) -> Result<Vec<u32>> {
+    // Whole groups are written, and the next run overwrites what was too much.
+    let (mut numbers, mut filled, width) = (vec![0; wanted + GROUP], 0, runs.width);
+    let starts = u32x8::from_fn(simd, |place| (place * width) as u32);
+    while filled < wanted {
+        let (run, count) = runs.take(wanted - filled)?;
+        let groups = &mut numbers[filled..].as_chunks_mut::<GROUP>().0[..count.div_ceil(GROUP)];
+        match run {
+            Run::Repeated(value) => groups.fill([value; GROUP]),
+            Run::Packed { bit } => unpack(simd, &runs.bytes[bit / 8..], width, starts + bit as u32 % 8, groups),
+        }
+        filled += count;
+    }
+    numbers.truncate(wanted);
+    Ok(numbers)
+}
+
+/// The first bytes, which `spare` pads with zeros if there are too few.
 #[inline(always)]
-fn unpack<const WIDTH: usize>(bytes: &[u8], skipped_bits: usize, groups: &mut [[u32; GROUP]]) {
-    let mut padded;
+fn padded<'a, const SIZE: usize>(bytes: &'a [u8], spare: &'a mut Option<[u8; SIZE]>) -> &'a [u8; SIZE] {
+    bytes.first_chunk().unwrap_or_else(|| {
+        let spare = spare.insert([0; SIZE]);
+        spare[..bytes.len()].copy_from_slice(bytes);
+        spare
+    })
+}
+
+/// Each lane gathers the four bytes from its number's first bit on, and a fifth if the number can reach it.
+#[inline(always)]
+fn unpack<S: Simd>(simd: S, bytes: &[u8], width: usize, starts: u32x8<S>, groups: &mut [[u32; GROUP]]) {
+    let (places, skipped, mut spare) = ((starts >> 3) * 0x0101_0101 + 0x0302_0100, starts & 7, None);
     for (number, group) in groups.iter_mut().enumerate() {
-        let rest = &bytes[number * WIDTH..];
-        let window: &[u8; WINDOW] = match rest.first_chunk() {
-            Some(window) => window,
-            None => {
-                padded = [0; WINDOW];
-                padded[..rest.len()].copy_from_slice(rest);
-                &padded
-            }
-        };
-        *group = std::array::from_fn(|place| {
-            let word = u64::from_le_bytes(*window[place * WIDTH / 8..].first_chunk().expect("the window has room"));
-            (word >> (place * WIDTH % 8 + skipped_bits) & ((1 << WIDTH) - 1)) as u32
-        });
+        let window: u32x8<S> = u8x32::load_array_ref(simd, padded(&bytes[number * width..], &mut spare)).bitcast();
+        let mut numbers = window.swizzle_dyn(places.to_bytes()) >> skipped;
+        if width > 25 {
+            numbers |= (window.swizzle_dyn((places + 4).to_bytes()) << 1) << (skipped ^ 31);
+        }
+        *group = (numbers & (u32::MAX >> (32 - width))).to_array();
     }
 }
 

@@ -4,6 +4,7 @@ mod decoder;
 mod flat;
 mod footer;
 mod hybrid;
+mod nulls;
 mod pages;
 
 use std::ops::Range;
