@@ -2,13 +2,13 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, FixedSizeBinaryArray, Int64Array};
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Field, Float64Type, Int32Type, Int64Type};
+use arrow::datatypes::{DataType, Field, Int32Type, Int64Type};
 use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
 
 use super::{LONG_TAG, NULL_TAG, Storage, reinterpret};
 use crate::error::Result;
-use crate::read::{convert, is_text, null_rows};
+use crate::read::{convert, is_text, mapped, null_rows, numbers};
 
 const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
 
@@ -24,14 +24,14 @@ pub fn to_words(column: &ArrayRef, field: &Field) -> Result<Option<Int64Array>> 
         Storage::Integer(bits) => {
             let integers = reinterpret(&convert(column, field)?, bits)?;
             Some(match integers.as_primitive_opt::<Int32Type>() {
-                Some(narrow) => narrow.unary(i64::from),
+                Some(narrow) => mapped(narrow, i64::from),
                 None => cast(&integers, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
             })
         }
         Storage::Float => {
             // Adding zero turns −0 into 0.
             let canonical = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits() as i64;
-            Some(cast(&convert(column, field)?, &DataType::Float64)?.as_primitive::<Float64Type>().unary(canonical))
+            Some(mapped(&numbers(&convert(column, field)?)?, canonical))
         }
         Storage::Fixed(_) | Storage::Bytes => None,
     })
@@ -115,6 +115,10 @@ impl Cells {
             }
             _ => Self::Bytes(cast(column, &DataType::BinaryView)?.as_binary_view().clone()),
         })
+    }
+
+    pub fn as_words(&self) -> Option<&Int64Array> {
+        if let Self::Words(words) = self { Some(words) } else { None }
     }
 
     fn array(&self) -> &dyn Array {

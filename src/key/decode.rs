@@ -4,21 +4,19 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, FixedSizeBinaryArray, Float64Array, Int64Array, LargeBinaryArray, new_null_array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, FieldRef};
 
-use super::{KeySchema, LONG_TAG, NULL_TAG, Storage, reinterpret};
+use super::{KeySchema, LONG_TAG, NULL_TAG, Storage, reinterpret, words};
 use crate::error::Result;
 use crate::read::{convert, is_text};
 
 impl KeySchema {
     /// The columns of these keys, under their own types.
     pub fn decode(&self, keys: &[&[u64]]) -> Result<Vec<ArrayRef>> {
-        if self.is_one_word() {
-            let words = match keys.iter().all(|key| key.len() == 1) {
-                true => Int64Array::from_iter_values(keys.iter().map(|key| key[0] as i64)),
-                false => keys.iter().map(|key| (key.len() == 1).then(|| key[0] as i64)).collect(),
-            };
-            return Ok(vec![from_words(words, &self.fields[0])?]);
+        if self.is_all_words() {
+            let column =
+                |(place, field): (_, &FieldRef)| from_words(words::decode(keys, place, self.fields.len()), field);
+            return self.fields.iter().enumerate().map(column).collect();
         }
         let mut rests: Vec<&[u8]> = keys.iter().map(|key| bytemuck::cast_slice(key)).collect();
         self.fields.iter().map(|field| from_cells(rests.iter_mut().map(take_cell), field)).collect()

@@ -1,13 +1,13 @@
 //! Arrow columns to words.
 
-use arrow::array::{Array, ArrayRef, Int64Array};
+use arrow::array::ArrayRef;
 use arrow::buffer::BooleanBuffer;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 use fearless_simd_macros::simd;
 
-use super::KeySchema;
 use super::cells::{Cells, tagged_length};
+use super::{KeySchema, words};
 use crate::error::{Error, Result};
 
 const MOST_KEY_BYTES: usize = 64 << 20;
@@ -20,7 +20,7 @@ pub struct Lane<'a> {
     /// The keys, end to end.
     pub words: &'a [u64],
     /// Their rows, unless they are all the rows in order.
-    rows: Option<&'a [u32]>,
+    pub(super) rows: Option<&'a [u32]>,
 }
 
 impl<'a> Lane<'a> {
@@ -58,8 +58,9 @@ impl<'a> Encoder<'a> {
     pub fn encode(&mut self, columns: &[ArrayRef], consume: &mut dyn FnMut(Lane)) -> Result<()> {
         let cells = columns.iter().zip(&self.schema.fields).map(|(column, field)| Cells::new(column, field));
         let (cells, rows) = (cells.collect::<Result<Vec<_>>>()?, columns[0].len());
-        if let (true, [Cells::Words(words)]) = (self.schema.is_one_word(), &cells[..]) {
-            one_word(words, consume);
+        if self.schema.is_all_words() {
+            let columns: Vec<_> = cells.iter().filter_map(Cells::as_words).collect();
+            words::encode(&columns, &mut self.words, consume);
             return Ok(());
         }
         let even: Option<Vec<usize>> = cells.iter().map(Cells::even_length).collect();
@@ -88,7 +89,7 @@ impl<'a> Encoder<'a> {
         let mut lengths = vec![0; rows];
         cells.iter().for_each(|column| column.measure(&mut lengths));
         let classes: Vec<u8> = dispatch!(Level::new(), simd => width_classes(simd, &lengths));
-        for members in rows_by_class(&classes) {
+        for (_, members) in rows_by_class(&classes) {
             let width = width_for(lengths[members[0] as usize]);
             if 8 * width > MOST_KEY_BYTES {
                 let column = self.schema.fields[0].name();
@@ -118,15 +119,15 @@ fn width_classes<S: Simd>(_: S, lengths: &[usize]) -> Vec<u8> {
     classes
 }
 
-/// The rows of each class that has any.
-fn rows_by_class(classes: &[u8]) -> Vec<Vec<u32>> {
+/// Each class that has any rows, with them.
+pub fn rows_by_class(classes: &[u8]) -> Vec<(u8, Vec<u32>)> {
     let mut present = [false; 256];
     classes.iter().for_each(|&class| present[usize::from(class)] = true);
     let members = |class: u8| {
         let is_member = dispatch!(Level::new(), simd => bits_of(simd, classes, class));
         let mut members = Vec::with_capacity(is_member.count_set_bits());
         members.extend(is_member.set_indices_u32());
-        members
+        (class, members)
     };
     (0..=u8::MAX).filter(|&class| present[usize::from(class)]).map(members).collect()
 }
@@ -140,18 +141,6 @@ fn bits_of<S: Simd>(simd: S, classes: &[u8], class: u8) -> BooleanBuffer {
         *word = u8x64::from_slice(simd, some).simd_eq(class).to_bitmask();
     }
     BooleanBuffer::new(words.into(), 0, classes.len())
-}
-
-fn one_word(column: &Int64Array, consume: &mut dyn FnMut(Lane)) {
-    let words: &[u64] = bytemuck::cast_slice(column.values());
-    let Some(nulls) = column.nulls().filter(|nulls| nulls.null_count() > 0) else {
-        return consume(Lane::new(1, words));
-    };
-    let present: Vec<u32> = nulls.inner().set_indices_u32().collect();
-    let missing: Vec<u32> = (!nulls.inner()).set_indices_u32().collect();
-    let words: Vec<u64> = present.iter().map(|&row| words[row as usize]).collect();
-    consume(Lane { width: 1, words: &words, rows: Some(&present) });
-    consume(Lane { width: 2, words: &vec![0; 2 * missing.len()], rows: Some(&missing) });
 }
 
 /// Rounds up to two words or more, keeping three significant bits, so that keys of all lengths

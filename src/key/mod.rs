@@ -1,13 +1,14 @@
 //! Keys of any type as fixed-width runs of 64-bit words, which are quick to hash, compare and move.
 //!
-//! A lone key of up to 64 bits is one word; its null is two zero words. Every other key is its
-//! columns' cells, each behind its length, padded with zeros to one of a few widths. Equal keys get
-//! equal words whatever the file's integer width or string layout. Keys of one width form a [`Lane`].
+//! Keys of integers, dates and floats are packed by `words`. Every other key is its columns' cells, each
+//! behind its length, padded with zeros to one of a few widths. Equal keys get equal words whatever
+//! the file's integer width or string layout. Keys of one width form a [`Lane`].
 
 mod cells;
 mod decode;
 mod encode;
 mod text;
+mod words;
 
 use arrow::array::{Array, ArrayRef, make_array};
 use arrow::datatypes::{DataType, FieldRef};
@@ -33,8 +34,9 @@ impl KeySchema {
         Self { fields: fields.to_vec() }
     }
 
-    fn is_one_word(&self) -> bool {
-        matches!(&self.fields[..], [field] if matches!(Storage::of(field.data_type()), Storage::Integer(_) | Storage::Float))
+    fn is_all_words(&self) -> bool {
+        let is_word = |field: &FieldRef| matches!(Storage::of(field.data_type()), Storage::Integer(_) | Storage::Float);
+        self.fields.len() <= words::MOST_COLUMNS && self.fields.iter().all(is_word)
     }
 
     /// One key as people read it: `store=7, item=null`.
