@@ -9,6 +9,7 @@ mod discover;
 mod input;
 mod parquet;
 mod part;
+mod views;
 
 use std::sync::Arc;
 
@@ -234,4 +235,14 @@ impl Chunk<'_> {
         }
         Ok(())
     }
+}
+
+/// The first bytes, which `spare` pads with zeros if there are too few.
+#[inline(always)]
+fn padded<'a, const SIZE: usize>(bytes: &'a [u8], spare: &'a mut Option<[u8; SIZE]>) -> &'a [u8; SIZE] {
+    bytes.first_chunk().unwrap_or_else(|| {
+        let spare = spare.insert([0; SIZE]);
+        spare[..bytes.len()].copy_from_slice(bytes);
+        spare
+    })
 }

@@ -1,7 +1,9 @@
 //! Cuts text into blocks of whole records, minding line breaks inside quotes.
 
 use std::io::Read;
+use std::ops::Deref;
 
+use arrow::buffer::Buffer;
 use memchr::{memchr, memchr_iter, memrchr2};
 
 use super::Stream;
@@ -12,13 +14,13 @@ const BLOCK_BYTES: usize = 4 << 20;
 /// A longer record is surely a quote that never closes.
 const MOST_RECORD_BYTES: usize = 64 << 20;
 
-pub struct Block {
-    pub text: Vec<u8>,
+pub struct Block<Text = Buffer> {
+    pub text: Text,
     first_line: usize,
     newline: u8,
 }
 
-impl Block {
+impl<Text: Deref<Target = [u8]>> Block<Text> {
     /// The line of the record that starts at `offset`, or after empty lines that do.
     pub fn line_at(&self, offset: usize) -> usize {
         let blank = self.text[offset..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
@@ -31,7 +33,7 @@ pub struct Blocks<'a> {
     stream: Option<Stream>,
     delimiter: u8,
     /// What the last block left over.
-    rest: Block,
+    rest: Block<Vec<u8>>,
     /// Bytes of title and header still to drop.
     skip: usize,
 }
@@ -46,7 +48,8 @@ impl<'a> Blocks<'a> {
         let rest = self.rest.text.split_off(end.min(self.rest.text.len()));
         let first_line = self.rest.line_at(self.rest.text.len());
         let rest = Block { text: rest, first_line, newline: self.rest.newline };
-        std::mem::replace(&mut self.rest, rest)
+        let Block { text, first_line, newline } = std::mem::replace(&mut self.rest, rest);
+        Block { text: text.into(), first_line, newline }
     }
 
     fn read(&mut self, mut stream: Stream) -> Result<Block> {
@@ -106,12 +109,11 @@ fn last_record_end(text: &[u8], delimiter: u8) -> (usize, bool) {
 mod tests {
     use rand::prelude::*;
 
-    use super::super::dialect::records;
+    use super::super::records::tests::parse;
     use super::*;
 
     #[test]
     fn cutting_random_text_never_changes_its_records() {
-        let parse = |text: &[u8]| records(text, b',').into_byte_records().map(Result::unwrap).collect::<Vec<_>>();
         let mut rng = StdRng::seed_from_u64(1);
         let mut cuts = 0;
         for _ in 0..5_000 {

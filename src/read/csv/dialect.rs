@@ -2,15 +2,14 @@
 
 use std::cmp::Reverse;
 
-use csv::{Reader, ReaderBuilder};
-
 use super::number::{self, Decimal};
+use super::records::{Parser, Records};
 use super::unguard;
 use crate::read::Request;
 use crate::read::columns::same_name;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
-/// Titles, notes and empty rows may take up this many records above the header.
+/// Titles and notes may take up this many records above the header.
 const MOST_TITLE_ROWS: usize = 100;
 
 pub struct Dialect {
@@ -24,10 +23,6 @@ pub struct Dialect {
     pub decimal: Option<Decimal>,
 }
 
-pub fn records(text: &[u8], delimiter: u8) -> Reader<&[u8]> {
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text)
-}
-
 impl Dialect {
     /// The header is the first record that, under some delimiter, has the most `wanted` names.
     pub fn detect(head: &[u8], whole: bool, wanted: &[&String], request: &Request) -> Self {
@@ -35,15 +30,16 @@ impl Dialect {
         let head = &head[..memchr::memrchr2(b'\n', b'\r', head).filter(|_| !whole).unwrap_or(head.len())];
         let mut candidates = Vec::new();
         for delimiter in DELIMITERS {
-            let mut rows = records(head, delimiter).into_byte_records();
+            let mut parser = Parser::new(head.into(), delimiter);
             for row in 0..MOST_TITLE_ROWS {
-                let Some(Ok(record)) = rows.next() else { break };
+                let records = parser.take(1);
+                let Some(record) = records.rows.first() else { break };
                 let mut header: Vec<String> =
-                    record.iter().map(|name| unguard(&String::from_utf8_lossy(name)).into()).collect();
+                    records.cells(record).map(|name| unguard(&String::from_utf8_lossy(name)).into()).collect();
                 header.truncate(header.iter().rposition(|name| !name.trim().is_empty()).map_or(0, |last| last + 1));
                 let matched = wanted.iter().filter(|wanted| header.iter().any(|name| same_name(name, wanted))).count();
                 let rank = (matched, header.len().min(2), Reverse(row), header.len(), Reverse(candidates.len()));
-                candidates.push((rank, delimiter, header, rows.reader().position().byte() as usize));
+                candidates.push((rank, delimiter, header, record.text.end));
                 if matched == wanted.len() && rank.1 == 2 {
                     break;
                 }
@@ -52,8 +48,12 @@ impl Dialect {
         let (_, delimiter, header, body_start) = candidates.into_iter().max().unwrap_or_default();
         let is_value = |name: &String| request.values.iter().any(|value| same_name(name, value));
         let places: Vec<usize> = (0..header.len()).filter(|&place| is_value(&header[place])).collect();
-        let mut rows = records(&head[body_start..], delimiter).into_byte_records().map_while(Result::ok);
-        let shown = || rows.find_map(|row| places.iter().find_map(|&place| number::mark_shown(row.get(place)?)));
+        let mut parser = Parser::new(head[body_start..].into(), delimiter);
+        let mut rows = std::iter::repeat_with(|| parser.take(1)).take_while(|records| !records.rows.is_empty());
+        let mark = |records: Records| {
+            places.iter().find_map(|&place| number::mark_shown(records.cells(&records.rows[0]).nth(place)?))
+        };
+        let shown = || rows.find_map(mark);
         let newline = if head.contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
         Self { delimiter, header, body_start, newline, decimal: request.decimal.or_else(shown) }
     }

@@ -3,19 +3,21 @@
 mod blocks;
 mod dialect;
 mod number;
+mod records;
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::sync::{Arc, Mutex};
 
-use arrow::array::{ArrayRef, Float64Builder, StringViewBuilder};
+use arrow::array::{ArrayRef, Float64Array, NullBufferBuilder};
 use arrow::datatypes::{DataType, Field, Fields};
-use csv::ByteRecord;
 
 use self::blocks::{Block, Blocks};
 use self::dialect::Dialect;
 pub use self::number::Decimal;
+use self::records::{Parser, Records, Row};
 use super::columns::same_name;
 use super::input::{Stored, Text};
+use super::views::Views;
 use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, Pick, Piece, Pieces, Request, Role};
 use crate::error::{Error, Result};
 use crate::words::counted;
@@ -99,7 +101,7 @@ impl CsvFile {
         };
         let piece = move |block: Block| Piece {
             weight: (block.text.len() as u64).div_ceil(BYTES_PER_WEIGHT),
-            read: Box::new(move |emit| self.parse(name, &block, picks, emit)),
+            read: Box::new(move |emit| self.parse(name, block, picks, emit)),
         };
         match stream {
             Ok(stream) => Box::new(Blocks::new(name, stream, &self.dialect).map(move |block| block.map(piece))),
@@ -107,36 +109,46 @@ impl CsvFile {
         }
     }
 
-    fn parse(&self, name: &str, block: &Block, picks: &[Pick], emit: Emit) -> Result<()> {
-        let (mut reader, mut record) = (dialect::records(&block.text, self.dialect.delimiter), ByteRecord::new());
-        let mut columns: Vec<Column> = picks.iter().map(|&(_, role)| Column::new(role)).collect();
-        let (header, mut rows) = (&self.dialect.header, 0);
-        while reader.read_byte_record(&mut record).map_err(|error| Error::data(name, error))? {
-            let complain = |cause: String| {
-                let line = block.line_at(record.position().map_or(0, |position| position.byte() as usize));
-                Error::data(name, format!("line {line}: {cause}"))
+    fn parse(&self, name: &str, block: Block, picks: &[Pick], emit: Emit) -> Result<()> {
+        let mut parser = Parser::new(block.text.clone(), self.dialect.delimiter);
+        loop {
+            let records = parser.take(BATCH_ROWS);
+            if records.rows.is_empty() {
+                return Ok(());
+            }
+            emit(self.columns(&records, picks).map_err(|(row, cause)| {
+                Error::data(name, format!("line {}: {cause}", block.line_at(row.text.start)))
+            })?)?;
+        }
+    }
+
+    /// The picked columns, or else the first row that has a fault.
+    fn columns<'a>(&self, records: &'a Records, picks: &[Pick]) -> Result<Vec<ArrayRef>, (&'a Row, String)> {
+        let header = &self.dialect.header;
+        let fits = |row: &&Row| {
+            row.len() == header.len()
+                || row.len() > header.len() && records.cells(row).skip(header.len()).all(<[u8]>::is_empty)
+        };
+        let (rows, misfits) = records.rows.split_at(records.rows.iter().take_while(fits).count());
+        let (mut columns, mut faults) = (Vec::new(), Vec::new());
+        for &(place, role) in picks {
+            let column = match role {
+                Role::Value => numbers(records, rows, place, &self.dialect),
+                _ => texts(records, rows, place),
             };
-            if record.as_slice().trim_ascii().is_empty() {
-                continue;
-            }
-            if record.len() != header.len()
-                && (record.len() < header.len() || record.iter().skip(header.len()).any(|cell| !cell.is_empty()))
-            {
-                let cells = counted(record.len() as u64, "cell");
-                return Err(complain(format!("it has {cells}, but the header has {}", header.len())));
-            }
-            for (column, &(place, _)) in columns.iter_mut().zip(picks) {
-                column.push(&record[place], &self.dialect).map_err(|cause| {
-                    let cell: String = String::from_utf8_lossy(&record[place]).chars().take(60).collect();
-                    complain(format!("{cell:?} in column {:?} {cause}", header[place]))
-                })?;
-            }
-            rows += 1;
-            if rows % BATCH_ROWS == 0 {
-                emit(columns.iter_mut().map(Column::finish).collect())?;
+            match column {
+                Ok(column) => columns.push(column),
+                Err((row, cause)) => {
+                    let cell = String::from_utf8_lossy(&records.bytes[records.place(row, place)]);
+                    let cell: String = cell.chars().take(60).collect();
+                    faults.push((row, format!("{cell:?} in column {:?} {cause}", header[place])));
+                }
             }
         }
-        if rows % BATCH_ROWS == 0 { Ok(()) } else { emit(columns.iter_mut().map(Column::finish).collect()) }
+        faults.extend(misfits.first().map(|row| {
+            (row, format!("it has {}, but the header has {}", counted(row.len() as u64, "cell"), header.len()))
+        }));
+        faults.into_iter().min_by_key(|(row, _)| row.text.start).map_or(Ok(columns), Err)
     }
 }
 
@@ -156,38 +168,35 @@ fn unpack(raw: Stream) -> io::Result<(Stream, bool)> {
     ))
 }
 
-enum Column {
-    Text(StringViewBuilder),
-    Numbers(Float64Builder),
+/// A column, or a row and what is wrong with its cell.
+type Column<'a> = Result<ArrayRef, (&'a Row, &'static str)>;
+
+fn numbers<'a>(records: &Records, rows: &'a [Row], place: usize, dialect: &Dialect) -> Column<'a> {
+    let (mut numbers, mut nulls) = (vec![0.0; rows.len()], NullBufferBuilder::new(rows.len()));
+    for (row, number) in rows.iter().zip(&mut numbers) {
+        let cell = &records.bytes[records.place(row, place)];
+        let found = number::parse(cell, dialect.decimal, dialect.delimiter).map_err(|cause| (row, cause))?;
+        *number = found.unwrap_or(0.0);
+        nulls.append(found.is_some());
+    }
+    Ok(Arc::new(Float64Array::new(numbers.into(), nulls.finish())))
 }
 
-impl Column {
-    fn new(role: Role) -> Self {
-        if role == Role::Value {
-            Self::Numbers(Float64Builder::with_capacity(BATCH_ROWS))
-        } else {
-            Self::Text(StringViewBuilder::with_capacity(BATCH_ROWS))
+fn texts<'a>(records: &Records, rows: &'a [Row], place: usize) -> Column<'a> {
+    let (mut views, mut nulls) = (Views::new(records.bytes.clone(), rows.len()), NullBufferBuilder::new(rows.len()));
+    for row in rows {
+        let mut cell = records.place(row, place);
+        if let guarded @ [b'\'', ..] = &records.bytes[cell.clone()] {
+            cell.start = cell.end - str::from_utf8(guarded).map_or(guarded.len(), |text| unguard(text).len());
         }
+        nulls.append(!cell.is_empty());
+        views.push(cell);
     }
-
-    fn push(&mut self, cell: &[u8], dialect: &Dialect) -> Result<(), &'static str> {
-        match self {
-            Self::Numbers(numbers) => numbers.append_option(number::parse(cell, dialect.decimal, dialect.delimiter)?),
-            Self::Text(texts) if cell.is_empty() => texts.append_null(),
-            Self::Text(texts) => {
-                texts.append_value(unguard(str::from_utf8(cell).map_err(|_| "is not UTF-8; save the file as UTF-8")?))
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(&mut self) -> ArrayRef {
-        let role = if let Self::Numbers(_) = self { Role::Value } else { Role::Key };
-        match std::mem::replace(self, Self::new(role)) {
-            Self::Text(mut texts) => Arc::new(texts.finish()),
-            Self::Numbers(mut numbers) => Arc::new(numbers.finish()),
-        }
-    }
+    let texts = views.into_text(nulls.finish()).map_err(|_| {
+        let row = rows.iter().find(|row| str::from_utf8(&records.bytes[records.place(row, place)]).is_err());
+        (row.expect("some cell is not text"), "is not UTF-8; save the file as UTF-8")
+    })?;
+    Ok(Arc::new(texts))
 }
 
 fn unguard(text: &str) -> &str {

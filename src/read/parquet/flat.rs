@@ -5,9 +5,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, DictionaryArray, Int32Array};
-use arrow::array::{MAX_INLINE_VIEW_LEN, make_array, new_null_array};
-use arrow::buffer::{Buffer, NullBuffer};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, DictionaryArray, Int32Array, make_array, new_null_array};
+use arrow::buffer::NullBuffer;
 use arrow::compute::{concat, take};
 use arrow::datatypes::*;
 use bytes::Bytes;
@@ -18,13 +17,13 @@ use parquet::column::page::{Page, PageReader};
 use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
-use parquet::utf8::check_valid_utf8;
 
 use super::hybrid::Hybrid;
 use super::nulls::spread;
 use super::pages::Pages;
 use super::{cut_short, damaged};
 use crate::read::columns::{is_binary, is_text};
+use crate::read::views::Views;
 
 pub struct FlatColumn {
     pages: SerializedPageReader<Pages>,
@@ -242,32 +241,14 @@ fn plain(bytes: &mut Bytes, count: usize, stored: &DataType, wanted: &DataType) 
     })
 }
 
-/// Views of cells that each lie behind their length, which is also how a view begins.
+/// Cells that each lie behind their length.
 fn views(bytes: &mut Bytes, count: usize, is_text: bool) -> Result<ArrayRef> {
-    let (page, mut views, mut end, mut all_lengths) = (&bytes[..], vec![0; count], 0, 0);
-    for view in &mut views {
-        let length = length_at(page, end)?;
-        let head = u128::from_le_bytes(
-            page[end..]
-                .first_chunk()
-                .copied()
-                .unwrap_or_else(|| std::array::from_fn(|place| page.get(end + place).copied().unwrap_or(0))),
-        );
-        let inline = head & u128::MAX >> (8 * (MAX_INLINE_VIEW_LEN as usize).saturating_sub(length));
-        let distant = u128::from(head as u64) | (end as u128 + 4) << 96;
-        *view = std::hint::select_unpredictable(length <= MAX_INLINE_VIEW_LEN as usize, inline, distant);
-        (end, all_lengths) = (end + 4 + length, all_lengths | length);
+    let (page, mut views, mut end) = (&bytes[..], Views::new(bytes.clone().into(), count), 0);
+    for _ in 0..count {
+        let cell = end + 4..end + 4 + length_at(page, end)?;
+        end = Some(cell.end).filter(|&end| end <= page.len()).ok_or_else(cut_short)?;
+        views.push(cell);
     }
-    let cells = Buffer::from(cut(bytes, end)?);
-    // Lengths below 128 are ASCII, so if all the bytes together are text, then each cell is.
-    let is_all_text = is_text && all_lengths < 128 && check_valid_utf8(&cells).is_ok();
-    // SAFETY: each view has its cell's length and first bytes, zeros after a short cell, and a place within
-    // `cells`. Checking that again takes as long as making them.
-    let cells = unsafe { BinaryViewArray::new_unchecked(views.into(), [cells].into(), None) };
-    Ok(match (is_text, is_all_text) {
-        // SAFETY: the cells were just found to be text.
-        (_, true) => Arc::new(unsafe { cells.to_string_view_unchecked() }),
-        (true, _) => Arc::new(cells.to_string_view()?),
-        _ => Arc::new(cells),
-    })
+    cut(bytes, end)?;
+    Ok(if is_text { Arc::new(views.into_text(None)?) } else { Arc::new(views.into_binary(None)) })
 }

@@ -8,6 +8,7 @@ use fearless_simd_macros::simd;
 use parquet::errors::Result;
 
 use super::{cut_short, damaged};
+use crate::read::padded;
 
 /// Packed numbers come in groups of this many, which fill whole bytes.
 const GROUP: usize = 8;
@@ -125,16 +126,6 @@ fn numbers<S: Simd>(simd: S, runs: &mut Hybrid, wanted: usize) -> Result<Vec<u32
     }
     numbers.truncate(wanted);
     Ok(numbers)
-}
-
-/// The first bytes, which `spare` pads with zeros if there are too few.
-#[inline(always)]
-fn padded<'a, const SIZE: usize>(bytes: &'a [u8], spare: &'a mut Option<[u8; SIZE]>) -> &'a [u8; SIZE] {
-    bytes.first_chunk().unwrap_or_else(|| {
-        let spare = spare.insert([0; SIZE]);
-        spare[..bytes.len()].copy_from_slice(bytes);
-        spare
-    })
 }
 
 /// Each lane gathers the four bytes from its number's first bit on, and a fifth if the number can reach it.
