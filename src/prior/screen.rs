@@ -39,7 +39,7 @@ impl Pooling {
         match self {
             Self::All => true,
             Self::None => stats.n == 0.0,
-            Self::Within(limits) => stats.n == 0.0 || limits.hold(for_learning(stats)),
+            Self::Within(limits) => (stats.n == 0.0) | limits.hold(for_learning(stats)),
         }
     }
 }
@@ -47,7 +47,7 @@ impl Pooling {
 impl Limits {
     #[inline]
     fn hold(&self, stats: Stats) -> bool {
-        (stats.mean - self.origin).abs() <= self.distance && stats.m2 <= stats.n * self.spread * self.spread
+        ((stats.mean - self.origin).abs() <= self.distance) & (stats.m2 <= stats.n * self.spread * self.spread)
     }
 }
 

@@ -8,9 +8,9 @@ use crate::key::{Lane, hash, unrolled};
 /// Enough to keep many cores busy and a partition of a million groups in one core's cache,
 /// yet few enough for scattering to stay in it too. It is fixed, since it orders the groups.
 pub const PARTITIONS: usize = 128;
-/// Buffers are all of one size, so that the allocator reuses them whatever the skew of the keys.
+/// Most buffers are of this size, so that the allocator reuses them whatever the skew of the keys.
 const BUFFER_WORDS: usize = 4096;
-/// The first of each partition is small, since a chunk often has few records of a shape.
+/// The first two of each partition are smaller, since a chunk often has few records of a shape.
 const FIRST_BUFFER_WORDS: usize = 256;
 
 #[inline(always)]
@@ -49,7 +49,7 @@ impl Parcel {
 
     #[cold]
     fn start_buffer(&mut self, least_words: usize) {
-        let words = if self.latest.is_empty() { FIRST_BUFFER_WORDS } else { BUFFER_WORDS };
+        let words = (4 * self.latest.capacity()).clamp(FIRST_BUFFER_WORDS, BUFFER_WORDS);
         let earlier = std::mem::replace(&mut self.latest, Vec::with_capacity(words.max(least_words)));
         self.full.extend((!earlier.is_empty()).then_some(earlier));
     }

@@ -1,8 +1,10 @@
 //! A file that threads write side by side, each at its own offsets.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 
@@ -13,15 +15,16 @@ use super::total_length;
 /// Larger writes would make Linux cache the file in huge pages, which a virtual machine often has to
 /// fetch from its host at five times the cost.
 const MOST_WRITE_BYTES: usize = 512 << 10;
-/// Waiting for one other write is quicker than copying into a mapping.
-const MOST_WRITERS: usize = 2;
+/// Writes that may be left to the thread that is writing.
+const MOST_QUEUED: usize = 2;
+const UNPOISONED: &str = "queueing does not panic";
 
 pub struct Sink {
     file: File,
     /// Where the furthest write ended. The file may have grown beyond that.
     end: AtomicU64,
-    /// Threads that are in a `write`, or waiting for their turn at it.
-    writers: AtomicUsize,
+    /// Present while a thread is writing, which will also see to these.
+    queue: Mutex<Option<VecDeque<(Vec<Bytes>, u64)>>>,
     will_replace: bool,
     #[cfg(target_os = "linux")]
     mapping: Option<Mapping>,
@@ -34,33 +37,49 @@ impl Sink {
             mapping: Mapping::of(&file, will_replace),
             file,
             end: AtomicU64::new(0),
-            writers: AtomicUsize::new(0),
+            queue: Mutex::default(),
             will_replace,
         }
     }
 
+    /// Linux runs one `write` at a time on a file, and a thread that waits for its turn spins. So it may leave its
+    /// bytes to the thread that is writing, whose call then reports any failure.
     pub fn write_at(&self, parts: &[Bytes], offset: u64) -> io::Result<()> {
-        let length = total_length(parts);
-        self.end.fetch_max(offset + length, Relaxed);
+        let end = offset + total_length(parts);
+        self.end.fetch_max(end, Relaxed);
         #[cfg(target_os = "linux")]
-        if let Some(mapping) = &self.mapping {
-            mapping.grow(&self.file, offset + length);
-            if self.writers.load(Relaxed) >= MOST_WRITERS && mapping.copy(parts, offset) {
-                return Ok(());
+        self.mapping.iter().for_each(|mapping| mapping.grow(&self.file, end));
+        let mut queue = self.queue.lock().expect(UNPOISONED);
+        match &mut *queue {
+            Some(queued) if queued.len() < MOST_QUEUED => queued.push_back((parts.to_vec(), offset)),
+            Some(_) => {
+                drop(queue);
+                #[cfg(target_os = "linux")]
+                if self.mapping.as_ref().is_some_and(|mapping| mapping.copy(parts, offset)) {
+                    return Ok(());
+                }
+                return self.write_in_turn(parts, offset);
+            }
+            None => {
+                *queue = Some([(parts.to_vec(), offset)].into());
+                drop(queue);
+                let outcomes =
+                    std::iter::from_fn(|| self.next_queued()).map(|(parts, at)| self.write_in_turn(&parts, at));
+                return outcomes.fold(Ok(()), Result::and);
             }
         }
-        self.writers.fetch_add(1, Relaxed);
-        let outcome = self.write_in_turn(parts, offset);
-        self.writers.fetch_sub(1, Relaxed);
-        // ext4 flushes a file before it replaces another. This starts that now, beside the other work.
-        #[cfg(target_os = "linux")]
-        if self.will_replace {
-            let _ = rustix::fs::fadvise(&self.file, offset, length.try_into().ok(), rustix::fs::Advice::DontNeed);
-        }
-        outcome
+        Ok(())
     }
 
-    fn write_in_turn(&self, parts: &[Bytes], mut offset: u64) -> io::Result<()> {
+    /// Closes the queue if it is empty.
+    fn next_queued(&self) -> Option<(Vec<Bytes>, u64)> {
+        let mut queue = self.queue.lock().expect(UNPOISONED);
+        queue.take_if(|queued| queued.is_empty());
+        queue.as_mut()?.pop_front()
+    }
+
+    fn write_in_turn(&self, parts: &[Bytes], start: u64) -> io::Result<()> {
+        let mut offset = start;
         let mut slices: Vec<_> =
             parts.iter().flat_map(|part| part.chunks(MOST_WRITE_BYTES)).map(IoSlice::new).collect();
         let mut rest = &mut slices[..];
@@ -74,6 +93,12 @@ impl Sink {
             let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.file, some, offset))?;
             IoSlice::advance_slices(&mut rest, written);
             offset += written as u64;
+        }
+        // ext4 flushes a file before it replaces another. This starts that now, beside the other work.
+        #[cfg(target_os = "linux")]
+        if self.will_replace {
+            let _ =
+                rustix::fs::fadvise(&self.file, start, (offset - start).try_into().ok(), rustix::fs::Advice::DontNeed);
         }
         Ok(())
     }
