@@ -11,6 +11,15 @@ use parquet::utf8::check_valid_utf8;
 use super::padded;
 
 const INLINE_BYTES: usize = MAX_INLINE_VIEW_LEN as usize;
+/// By a cell's length, the bits of its view that hold that length and its first bytes. The last is for long cells.
+const KEPT: [u128; INLINE_BYTES + 2] = {
+    let (mut kept, mut length) = ([u64::MAX as u128; INLINE_BYTES + 2], 0);
+    while length <= INLINE_BYTES {
+        kept[length] = u128::MAX >> (8 * (INLINE_BYTES - length));
+        length += 1;
+    }
+    kept
+};
 /// Checking this many bytes for UTF-8 in one go takes as long as checking one cell by itself.
 const MOST_BYTES_PER_CELL: usize = 256;
 
@@ -19,28 +28,31 @@ pub struct Views {
     views: Vec<u128>,
     /// Of the furthest cell.
     end: usize,
-    /// Whether a cell begins or ends within a character.
-    splits_text: bool,
+    /// Whether each cell's first byte and the one after its last are ASCII, so that it splits no character.
+    has_ascii_edges: bool,
 }
 
 impl Views {
-    /// Makes room for `count` cells among these bytes, which are fewer than 2³².
-    pub fn new(bytes: Buffer, count: usize) -> Self {
-        assert!(u32::try_from(bytes.len()).is_ok(), "views have 32-bit offsets");
-        Self { bytes, views: Vec::with_capacity(count), end: 0, splits_text: false }
-    }
-
-    /// Short and long cells come at random, so their length takes no branch.
+    /// The `count` cells that lie at these places, by row. There are fewer than 2³² bytes.
     #[inline(always)]
-    pub fn push(&mut self, cell: Range<usize>) {
-        let (length, rest) = (self.bytes[cell.clone()].len(), &self.bytes[cell.start..]);
-        let head = u128::from_le_bytes(*padded(rest, &mut None)) << 32 | length as u128;
-        let inline = head & u128::MAX >> (8 * INLINE_BYTES.saturating_sub(length));
-        let distant = u128::from(head as u64) | (cell.start as u128) << 96;
-        self.views.push(select_unpredictable(length <= INLINE_BYTES, inline, distant));
-        let continues = |place: usize| rest.get(place).is_some_and(|byte| byte >> 6 == 0b10);
-        self.splits_text |= continues(0) | continues(length);
-        self.end = self.end.max(cell.end);
+    pub fn new<E>(
+        bytes: Buffer,
+        count: usize,
+        mut place: impl FnMut(usize) -> Result<Range<usize>, E>,
+    ) -> Result<Self, E> {
+        assert!(u32::try_from(bytes.len()).is_ok(), "views have 32-bit offsets");
+        let (all, mut views, mut end, mut edges) = (&bytes[..], vec![0; count], 0, 0);
+        for (row, view) in views.iter_mut().enumerate() {
+            let cell = place(row)?;
+            let (length, rest) = (all[cell.clone()].len(), &all[cell.start..]);
+            let head = u128::from_le_bytes(*padded(rest, &mut None)) << 32 | length as u128;
+            // Short and long cells come at random, so their length takes no branch.
+            let (kept, offset) = (KEPT[length.min(INLINE_BYTES + 1)], (cell.start as u128) << 96);
+            *view = head & kept | select_unpredictable(length <= INLINE_BYTES, 0, offset);
+            edges |= rest.first().unwrap_or(&0) | rest.get(length).unwrap_or(&0);
+            end = end.max(cell.end);
+        }
+        Ok(Self { bytes, views, end, has_ascii_edges: edges.is_ascii() })
     }
 
     pub fn into_binary(self, nulls: Option<NullBuffer>) -> BinaryViewArray {
@@ -54,7 +66,7 @@ impl Views {
 
     pub fn into_text(self, nulls: Option<NullBuffer>) -> Result<StringViewArray, ArrowError> {
         let is_sparse = self.end > MOST_BYTES_PER_CELL * self.views.len();
-        if is_sparse || self.splits_text || check_valid_utf8(&self.bytes[..self.end]).is_err() {
+        if is_sparse || !self.has_ascii_edges || check_valid_utf8(&self.bytes[..self.end]).is_err() {
             return self.into_binary(nulls).to_string_view();
         }
         // SAFETY: all the bytes together are text, and no cell splits a character.
@@ -70,8 +82,7 @@ mod tests {
     fn a_cell_is_text_exactly_if_its_own_bytes_are() {
         for bytes in ["né, ∑ of twenty bytes or so".as_bytes(), b"caf\xe9 and \xc3\xa9clair"] {
             for (start, end) in (0..=bytes.len()).flat_map(|end| (0..=end).map(move |start| (start, end))) {
-                let mut views = Views::new(Buffer::from_slice_ref(bytes), 1);
-                views.push(start..end);
+                let views = Views::new(bytes.into(), 1, |_| Ok::<_, ()>(start..end)).unwrap();
                 let expected = str::from_utf8(&bytes[start..end]).ok().map(|text| StringViewArray::from(vec![text]));
                 let found = views.into_text(None).ok();
                 assert_eq!(found, expected, "{start}..{end}");

@@ -26,7 +26,7 @@ const MAGIC: &[u8] = b"PAR1";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 #[allow(missing_docs, reason = "the codecs' names say it all")]
 pub enum Compression {
-    /// Snappy, except for 64-bit floats, which do not shrink
+    /// Snappy, except for 64-bit floats and random keys, which hardly shrink
     #[default]
     Auto,
     None,
@@ -155,10 +155,22 @@ fn encode(batches: &[RecordBatch], layout: &SchemaDescPtr, compression: Compress
         if is_plain {
             plain::encode(&arrays, layout.column(encoded.chunks.len()), &mut encoded)?;
         } else {
-            encode_stock(&arrays, field, codec, repeats, &mut encoded)?;
+            let is_futile = compression == Compression::Auto && !shrinks(arrays[0], field, codec)?;
+            encode_stock(&arrays, field, if is_futile { Codec::UNCOMPRESSED } else { codec }, repeats, &mut encoded)?;
         }
     }
     Ok(encoded)
+}
+
+/// Whether the first rows of a long column lose a quarter of their bytes. Snappy is slowest where they do not.
+fn shrinks(array: &ArrayRef, field: &FieldRef, codec: Codec) -> ParquetResult<bool> {
+    const TRIAL_ROWS: usize = 512;
+    if array.len() < 16 * TRIAL_ROWS || array.data_type().is_integer() || *array.data_type() == DataType::Boolean {
+        return Ok(true);
+    }
+    let mut trial = Encoded::default();
+    encode_stock(&[&array.slice(0, TRIAL_ROWS)], field, codec, || false, &mut trial)?;
+    Ok(4 * trial.size as i64 <= 3 * trial.chunks.iter().map(ColumnChunkMetaData::uncompressed_size).sum::<i64>())
 }
 
 /// Whether a dictionary would pay, judged by the first rows. Unique keys only fill one up.

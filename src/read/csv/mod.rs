@@ -5,6 +5,7 @@ mod dialect;
 mod number;
 mod records;
 
+use std::convert::Infallible;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::sync::{Arc, Mutex};
 
@@ -183,15 +184,15 @@ fn numbers<'a>(records: &Records, rows: &'a [Row], place: usize, dialect: &Diale
 }
 
 fn texts<'a>(records: &Records, rows: &'a [Row], place: usize) -> Column<'a> {
-    let (mut views, mut nulls) = (Views::new(records.bytes.clone(), rows.len()), NullBufferBuilder::new(rows.len()));
-    for row in rows {
-        let mut cell = records.place(row, place);
+    let mut nulls = NullBufferBuilder::new(rows.len());
+    let Ok(views) = Views::new(records.bytes.clone(), rows.len(), |row| {
+        let mut cell = records.place(&rows[row], place);
         if let guarded @ [b'\'', ..] = &records.bytes[cell.clone()] {
             cell.start = cell.end - str::from_utf8(guarded).map_or(guarded.len(), |text| unguard(text).len());
         }
         nulls.append(!cell.is_empty());
-        views.push(cell);
-    }
+        Ok::<_, Infallible>(cell)
+    });
     let texts = views.into_text(nulls.finish()).map_err(|_| {
         let row = rows.iter().find(|row| str::from_utf8(&records.bytes[records.place(row, place)]).is_err());
         (row.expect("some cell is not text"), "is not UTF-8; save the file as UTF-8")

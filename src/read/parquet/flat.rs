@@ -243,12 +243,12 @@ fn plain(bytes: &mut Bytes, count: usize, stored: &DataType, wanted: &DataType) 
 
 /// Cells that each lie behind their length.
 fn views(bytes: &mut Bytes, count: usize, is_text: bool) -> Result<ArrayRef> {
-    let (page, mut views, mut end) = (&bytes[..], Views::new(bytes.clone().into(), count), 0);
-    for _ in 0..count {
+    let (page, mut end) = (&bytes[..], 0);
+    let views = Views::new(bytes.clone().into(), count, |_| {
         let cell = end + 4..end + 4 + length_at(page, end)?;
-        end = Some(cell.end).filter(|&end| end <= page.len()).ok_or_else(cut_short)?;
-        views.push(cell);
-    }
+        end = cell.end;
+        if end <= page.len() { Ok(cell) } else { Err(cut_short()) }
+    })?;
     cut(bytes, end)?;
     Ok(if is_text { Arc::new(views.into_text(None)?) } else { Arc::new(views.into_binary(None)) })
 }
