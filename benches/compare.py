@@ -5,7 +5,7 @@ Each baseline is the fastest of its tools:
     bare   count, mean and variance per group, written to Parquet
     full   all that groupbayes writes, with NumPy and SciPy for the model
 
-Flags after `--` go to groupbayes, as in `-- --backend gpu`.
+Flags after `--` go to groupbayes, as in `-- --backend gpu`. The variable SEED chooses the files of the suite `drawn`.
 """
 
 import argparse
@@ -57,7 +57,7 @@ def describe(result: dict[str, Any]) -> str:
         cells += [f"{ours[count]:,} {count}" for count in ("rows", "groups") if ours[count] is not None]
         cells += [f"{ratio:.2f}x {name}" for name, ratio in result["speedups"].items()]
         lines.append(" | ".join(cells))
-    return f"{result['name']:24}" + f"\n{'':24}".join(lines)
+    return "\n    ".join([result["name"], *lines])
 
 
 def overall(results: list[dict[str, Any]]) -> str:

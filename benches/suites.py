@@ -1,5 +1,6 @@
 """The jobs that are compared, by suite."""
 
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,10 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import peers
+from drawn import draw
+from lifelike import LIFELIKE
 from timing import Contest
-from unseen import UNSEEN
 from varied import CSV, VARIED
 from workloads import WORKLOADS, Workload
+
+DOCUMENTED_SEED = 2027
 
 
 def fit(source: Path, keys: list[str], scratch: Path) -> Contest:
@@ -88,7 +92,8 @@ class Suite:
 SUITES = {
     "workloads": Suite(fit, WORKLOADS),
     "varied": Suite(fit, VARIED),
-    "unseen": Suite(fit, UNSEEN),
+    "lifelike": Suite(fit, LIFELIKE),
+    "drawn": Suite(fit, draw(int(os.environ.get("SEED", DOCUMENTED_SEED)))),
     "csv": Suite(fit, CSV),
     # At 20M rows: 1M rows into 6.3M groups, and 20M rows against 1M groups.
     "state": Suite(add_to_state, {"tiny-groups": WORKLOADS["tiny-groups"]}),

@@ -56,6 +56,10 @@ def pair_keys(rng: Generator, ids: Ids, groups: int) -> Columns:
     return {"group": labels("store", 200, ids % 200), "item": pa.array(ids // 200, pa.int32())}
 
 
+def float64_values(rng: Generator, values: NDArray[np.float64]) -> pa.Array:
+    return pa.array(values)
+
+
 @dataclass(frozen=True)
 class Workload:
     """How to draw a table, and how to write it."""
@@ -64,7 +68,7 @@ class Workload:
     spread: Callable[[Generator, int, int], Ids]
     keys: Callable[[Generator, Ids, int], Columns]
     writer: Callable[[pa.Table, Path], None] = pq.write_table
-    values: Callable[[Generator, NDArray[np.float64]], pa.Array] = lambda _, values: pa.array(values)
+    values: Callable[[Generator, NDArray[np.float64]], pa.Array] = float64_values
     suffix: str = ".parquet"
 
     def table(self, rows: int, seed: int = 1) -> pa.Table:

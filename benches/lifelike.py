@@ -1,7 +1,4 @@
-"""Files like those of nightly jobs over stores, sensors and endpoints, made without regard to how groupbayes works.
-
-They show whether its speed carries over to files that it was not tuned on, so do not profile or tune on them.
-"""
+"""Files like those of nightly jobs over stores, sensors and endpoints."""
 
 from functools import partial
 from pathlib import Path
@@ -208,7 +205,7 @@ by_arrow_brotli = partial(
     pq.write_table, compression="brotli", compression_level=1, row_group_size=64_000, data_page_version="2.0"
 )
 
-UNSEEN = {
+LIFELIKE = {
     "till-lines": Workload(7, lognormal, store_and_barcode, by_duckdb, units),
     "store-days": Workload(150, ascending, store_and_day, by_duckdb_v2, exact_prices),
     "web-orders": Workload(12, lognormal, customer_email, as_wide_parts, prices, suffix=""),
