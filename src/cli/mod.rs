@@ -29,6 +29,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Err(error) => return error.print().map_or(0, |()| error.exit_code() as u8),
     };
     clean_up_on_signals();
+    keep_freed_memory();
     match execute(command) {
         Ok(()) => 0,
         Err(Error::Io { path, source }) if path == STANDARD_OUTPUT && source.kind() == ErrorKind::BrokenPipe => 0,
@@ -36,6 +37,16 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             tell(&format!("error: {error}"));
             if matches!(error, Error::Usage(_)) { 2 } else { 1 }
         }
+    }
+}
+
+/// zstd takes a context from the C allocator for each column of each file. Handing each one back to the system
+/// costs a quarter of a run over small files.
+fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for setting in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: it only sets a threshold, under the allocator's lock, and before any work has begun.
+        unsafe { libc::mallopt(setting, 4 << 20) };
     }
 }
 

@@ -3,13 +3,16 @@
 //! Threads read chunks and shuffle them into partitions by key hash. Each partition then folds its
 //! share in input order, so there are no locks, no final merge, and nothing depends on timing.
 
+mod axis;
 mod blocks;
 mod cache;
 mod grid;
 mod groups;
 mod lookup;
 mod moments;
+mod outlet;
 mod parcel;
+mod planner;
 mod prefetch;
 mod runs;
 mod shuffle;

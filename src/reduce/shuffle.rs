@@ -6,52 +6,31 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take_arrays;
 
-use super::cache::Cache;
-use super::grid::Grid;
-use super::parcel::{PARTITIONS, Parcels};
-use super::runs::fold_runs;
+use super::outlet::Outlet;
+use super::parcel::Parcels;
+use super::planner::Planner;
 use crate::error::Result;
-use crate::key::{Encoder, KeySchema, Lane};
+use crate::key::KeySchema;
 
 pub struct Shuffle<'a> {
-    encoder: Encoder<'a>,
-    /// Roughly the rows of the chunk.
-    rows: usize,
-    grid: Grid,
-    /// One for each width of key.
-    caches: Vec<Cache>,
-    parcels: Parcels,
+    planner: Planner<'a>,
+    outlet: Outlet<'a>,
 }
 
 impl<'a> Shuffle<'a> {
+    /// For a chunk of roughly this many rows.
     pub fn new(schema: &'a KeySchema, rows: u64) -> Self {
-        let (encoder, rows) = (Encoder::new(schema), rows as usize);
-        Self { encoder, rows, grid: Grid::new(rows), caches: Vec::new(), parcels: Parcels::new(PARTITIONS) }
+        Self { planner: Planner::new(&schema.fields, rows as usize), outlet: Outlet::new(schema, rows as usize) }
     }
 
     /// Adds rows; NaN stands for an unusable value.
     pub fn add_values(&mut self, keys: &[ArrayRef], values: &[f64]) -> Result<()> {
-        let Self { encoder, rows, grid, caches, parcels } = self;
-        if values.is_empty() || grid.try_add(keys, values, encoder, parcels)? {
-            return Ok(());
-        }
-        let batch_rows = values.len();
-        encoder.encode(keys, &mut |lane| {
-            let values = &lane.pick(values)[..];
-            if let Some((words, runs)) = fold_runs(lane.words, lane.width, values) {
-                return parcels.scatter(&Lane::new(lane.width, &words), &runs);
-            }
-            let place = caches.iter().position(|cache| cache.width == lane.width).unwrap_or_else(|| {
-                caches.push(Cache::new(lane.width, *rows, lane.len() as f64 / batch_rows as f64));
-                caches.len() - 1
-            });
-            caches[place].add(&lane, values, parcels);
-        })
+        if values.is_empty() { Ok(()) } else { self.planner.add(keys, values, &mut self.outlet) }
     }
 
     /// Sends payloads to their keys' partitions as they are, keeping their order.
     pub fn add_unchanged<P: bytemuck::Pod>(&mut self, keys: &[ArrayRef], payloads: &[P]) -> Result<()> {
-        self.encoder.encode(keys, &mut |lane| self.parcels.scatter(&lane, &lane.pick(payloads)))
+        self.outlet.add_unchanged(keys, payloads)
     }
 
     /// Like `add_unchanged`, but only for the rows that are `wanted`, if not all are.
@@ -70,8 +49,6 @@ impl<'a> Shuffle<'a> {
     }
 
     pub fn finish(mut self) -> Result<Parcels> {
-        self.grid.flush(&mut self.encoder, &mut self.parcels)?;
-        self.caches.into_iter().for_each(|cache| cache.flush(&mut self.parcels));
-        Ok(self.parcels)
+        self.planner.flush(&mut self.outlet).map(|()| self.outlet.finish())
     }
 }
