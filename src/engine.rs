@@ -94,8 +94,8 @@ impl Engine {
             monitor: resources.monitor.clone(),
             notes: Arc::default(),
             backend: resources.backend,
-            // The allocator leaves gaps between the tables.
-            spare_bytes: memory.saturating_sub(threads * THREAD_BYTES) / 5 * 4,
+            // Long keys or pages can double a lone thread's needs, and the allocator leaves gaps between the tables.
+            spare_bytes: memory.saturating_sub(threads.max(2) * THREAD_BYTES) / 5 * 4,
         })
     }
 

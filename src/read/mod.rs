@@ -166,9 +166,10 @@ impl Scan {
 
     /// The rows, in their input order.
     pub fn chunks<'a>(&'a self, engine: &'a Engine) -> impl Iterator<Item = Result<Chunk<'a>>> + Send {
-        let pieces = self.parts.iter().flat_map(|part| {
-            part.pieces(self.most_weight as usize, engine.threads()).map(move |piece| Ok((part, piece?)))
-        });
+        let pieces = self
+            .parts
+            .iter()
+            .flat_map(|part| part.pieces(self.most_weight as usize, engine).map(move |piece| Ok((part, piece?))));
         let least_weight = (self.weight().unwrap_or(0) / CHUNKS).clamp(CHUNK_WEIGHTS.0, CHUNK_WEIGHTS.1);
         let (mut pieces, mut numbers) = (pieces.fuse().peekable(), 0..);
         std::iter::from_fn(move || {

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use super::columns::{self, find_column, widen};
 use super::input::{ArrowData, Content, Source};
 use super::{Pick, Pieces, Request, Role, csv, parquet, partition_values};
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::storage::Object;
 
@@ -144,9 +145,9 @@ impl Part {
         }
     }
 
-    pub(super) fn pieces(&self, most_weight: usize, threads: usize) -> Pieces<'_> {
+    pub(super) fn pieces(&self, most_weight: usize, engine: &Engine) -> Pieces<'_> {
         match &self.body {
-            Body::Parquet(file) => file.pieces(&self.picks, most_weight, threads),
+            Body::Parquet(file) => file.pieces(&self.picks, most_weight, engine),
             Body::Csv(file) => file.pieces(&self.name, &self.picks),
             Body::Arrow(data) => data.pieces(&self.picks, most_weight),
         }

@@ -115,11 +115,11 @@ impl Groups {
     pub fn block(&self, pages: &[Page]) -> Result<Block> {
         let (records, size) = (load(pages)?, pages.iter().map(Page::len).sum());
         let (mut keys, [mut n, mut mean, mut m2]) = (vec![&[][..]; size], [(); 3].map(|()| vec![0.0; size]));
-        let mut rows = keys.iter_mut().zip(&mut n).zip(&mut mean).zip(&mut m2);
+        let mut row = 0;
         for page in &records {
             self.visit(page, |key, stats| {
-                let row = rows.next().expect("the pages have this many groups");
-                (*row.0.0.0, *row.0.0.1, *row.0.1, *row.1) = (key, stats.n, stats.mean, stats.m2);
+                (keys[row], n[row], mean[row], m2[row]) = (key, stats.n, stats.mean, stats.m2);
+                row += 1;
             })?;
         }
         let block = Block { keys: self.keys.decode(&keys)?, n, mean, m2 };

@@ -218,7 +218,7 @@ impl Groups {
             let stats = bytemuck::cast_slice::<_, Moments>(moments)[0].stats();
             // Pages are too short for the processor to pick up their streams in time.
             prefetch(record.as_ptr().wrapping_add(256));
-            if (stats.mean * 0.0 + stats.m2 * 0.0).is_nan() {
+            if !(stats.mean.is_finite() && stats.m2.is_finite()) {
                 let group = self.keys.describe(&self.keys.decode(&[key])?, 0);
                 return Err(Error::Data(format!(
                     "the squared values of group {group} overflow; rescale them, or use --transform log"

@@ -116,7 +116,9 @@ impl Moments {
 
     fn observe_usable(all: &mut [Self], places: &[u32], values: &[f64]) {
         // Among many groups, first rows are too common to be worth a branch, and the moments are far away.
-        let later = places.get(LOOKAHEAD..).filter(|_| all.len() > NEAR_GROUPS).unwrap_or_default();
+        // But the rows of a hot key wait for each other, and then the branch is the shorter way.
+        let has_hot_key = || places.windows(2).take(32).filter(|pair| pair[0] == pair[1]).count() > 16;
+        let later = places.get(LOOKAHEAD..).filter(|_| all.len() > NEAR_GROUPS && !has_hot_key()).unwrap_or_default();
         for ((&place, &value), &later) in places.iter().zip(values).zip(later) {
             prefetch(all.as_ptr().wrapping_add(later as usize));
             let moments = &mut all[place as usize];

@@ -19,12 +19,15 @@ const MOST_WRITE_BYTES: usize = 512 << 10;
 const MOST_QUEUED: usize = 2;
 const UNPOISONED: &str = "queueing does not panic";
 
+/// Parts that go end to end, and their offset.
+type Write = (Vec<Bytes>, u64);
+
 pub struct Sink {
     file: File,
     /// Where the furthest write ended. The file may have grown beyond that.
     end: AtomicU64,
     /// Present while a thread is writing, which will also see to these.
-    queue: Mutex<Option<VecDeque<(Vec<Bytes>, u64)>>>,
+    queue: Mutex<Option<VecDeque<Write>>>,
     will_replace: bool,
     #[cfg(target_os = "linux")]
     mapping: Option<Mapping>,
@@ -72,7 +75,7 @@ impl Sink {
     }
 
     /// Closes the queue if it is empty.
-    fn next_queued(&self) -> Option<(Vec<Bytes>, u64)> {
+    fn next_queued(&self) -> Option<Write> {
         let mut queue = self.queue.lock().expect(UNPOISONED);
         queue.take_if(|queued| queued.is_empty());
         queue.as_mut()?.pop_front()

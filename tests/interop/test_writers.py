@@ -14,6 +14,7 @@ import pytest
 from pyarrow import csv
 
 from driver import UNIT_PRIOR, assert_summarises, run, small_table
+from lifelike import LIFELIKE
 from varied import VARIED
 
 
@@ -76,6 +77,10 @@ VALUES = [
     pa.array([2**31, 2**32 - 1, 7], pa.uint32()),
     pa.array([2**63, 2**64 - 1, 7], pa.uint64()),
     pa.array([True, False, True]),
+    *(
+        pa.array([Decimal(10**digits - 1) / 100, Decimal(-(10**digits) // 3) / 100, None], pa.decimal128(digits, 2))
+        for digits in (2, 4, 6, 9, 11, 14, 16, 18)
+    ),
     pa.array([Decimal(10**60), Decimal(-3 * 10**59), Decimal("0.25")], pa.decimal256(70, 2)),
 ]
 
@@ -95,9 +100,9 @@ def test_partition_values_come_back_as_they_were(fit, tmp_path, writer):
     assert_summarises(fit(tmp_path / "lake").table, rows)
 
 
-@pytest.mark.parametrize("name", VARIED)
+@pytest.mark.parametrize("name", VARIED | LIFELIKE)
 def test_the_varied_benchmark_files_are_read_correctly(fit, tmp_path, name):
-    workload = VARIED[name]
+    workload = (VARIED | LIFELIKE)[name]
     path, by = workload.ensure(tmp_path, name, 30_000), workload.key_names()
     assert_summarises(fit(path, by=by).table, pq.read_table(path), by)
 

@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, DictionaryArray, Int32Array, make_array, new_null_array};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, Decimal64Array, DictionaryArray, Int32Array, make_array, new_null_array,
+};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{concat, take};
 use arrow::datatypes::*;
@@ -23,6 +25,7 @@ use super::nulls::spread;
 use super::pages::Pages;
 use super::{cut_short, damaged};
 use crate::read::columns::{is_binary, is_text};
+use crate::read::padded;
 use crate::read::views::Views;
 
 pub struct FlatColumn {
@@ -48,6 +51,7 @@ enum Values {
 fn types(chunk: &ColumnChunkMetaData, wanted: &DataType) -> Option<(DataType, DataType)> {
     use DataType::*;
     let same = |data_type: DataType| Some((data_type.clone(), data_type));
+    let width = chunk.column_descr().type_length();
     match (chunk.column_type(), wanted) {
         (Type::INT32, Int32 | UInt32 | Date32 | Time32(_))
         | (Type::INT64, Int64 | UInt64 | Timestamp(..) | Time64(_) | Duration(_) | Decimal64(..))
@@ -55,6 +59,9 @@ fn types(chunk: &ColumnChunkMetaData, wanted: &DataType) -> Option<(DataType, Da
         | (Type::DOUBLE, Float64) => same(wanted.clone()),
         (Type::INT32, Int8 | Int16 | UInt8 | UInt16 | Decimal64(..)) => Some((Int32, wanted.clone())),
         (Type::FIXED_LEN_BYTE_ARRAY, FixedSizeBinary(1..)) => same(wanted.clone()),
+        (Type::FIXED_LEN_BYTE_ARRAY, Decimal64(..)) if (1..=8).contains(&width) => {
+            Some((FixedSizeBinary(width), wanted.clone()))
+        }
         (Type::BYTE_ARRAY, text) if is_text(text) => same(Utf8View),
         (Type::BYTE_ARRAY, binary) if is_binary(binary) => same(BinaryView),
         _ => None,
@@ -226,6 +233,10 @@ fn plain(bytes: &mut Bytes, count: usize, stored: &DataType, wanted: &DataType) 
         _ => stored.primitive_width(),
     };
     let Some(width) = width else { return views(bytes, count, is_text(stored)) };
+    if let (DataType::FixedSizeBinary(_), DataType::Decimal64(..)) = (stored, wanted) {
+        let digits = big_endian(&cut(bytes, count * width)?, width);
+        return Ok(Arc::new(Decimal64Array::from(digits).with_data_type(wanted.clone())));
+    }
     let values = ArrayData::builder(stored.clone()).len(count).add_buffer(cut(bytes, count * width)?.into());
     let values = make_array(values.align_buffers(true).build()?);
     let Some(integers) = values.as_primitive_opt::<Int32Type>() else { return Ok(values) };
@@ -239,6 +250,12 @@ fn plain(bytes: &mut Bytes, count: usize, stored: &DataType, wanted: &DataType) 
         }
         _ => values,
     })
+}
+
+/// Signed integers of up to eight bytes each.
+fn big_endian(bytes: &[u8], width: usize) -> Vec<i64> {
+    let integer = |place: usize| i64::from_be_bytes(*padded(&bytes[place * width..], &mut None)) >> (64 - 8 * width);
+    (0..bytes.len() / width).map(integer).collect()
 }
 
 /// Cells that each lie behind their length.

@@ -159,6 +159,30 @@ mod tests {
         }
     }
 
+    /// One bit-packed run, written a bit at a time.
+    fn packed(numbers: &[u32], width: usize) -> Bytes {
+        let mut bytes = vec![0; 1 + numbers.len() * width / 8];
+        bytes[0] = ((numbers.len() / GROUP) << 1 | 1) as u8;
+        for bit in 0..numbers.len() * width {
+            bytes[1 + bit / 8] |= ((numbers[bit / width] >> (bit % width) & 1) as u8) << (bit % 8);
+        }
+        bytes.into()
+    }
+
+    #[test]
+    fn every_width_unpacks_from_any_bit() {
+        for (width, cut) in (1..=32).flat_map(|width| (0..9).map(move |cut| (width, cut))) {
+            let numbers: Vec<u32> = (1..=200u32).map(|row| row.wrapping_mul(0x9e37_79b9) >> (32 - width)).collect();
+            let mut hybrid = Hybrid::new(packed(&numbers, width), width as u8);
+            assert_eq!([hybrid.numbers(cut).unwrap(), hybrid.numbers(200 - cut).unwrap()].concat(), numbers);
+            if width == 1 {
+                let mut levels = Hybrid::new(packed(&numbers, 1), 1);
+                levels.nulls(cut).unwrap();
+                assert!(levels.nulls(200 - cut).unwrap().unwrap().iter().map(u32::from).eq(numbers[cut..].to_vec()));
+            }
+        }
+    }
+
     #[test]
     fn a_short_run_gives_only_the_numbers_that_it_holds() {
         assert_eq!(Hybrid::new(RUNS[..3].into(), 3).numbers(5).unwrap(), [0, 1, 2, 3, 4]);

@@ -6,27 +6,22 @@ mod footer;
 mod hybrid;
 mod nulls;
 mod pages;
-
-use std::ops::Range;
-use std::sync::{Arc, Mutex};
+mod pieces;
 
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::basic::Type;
-use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
-use parquet::file::serialized_reader::SerializedPageReader;
 
-use self::decoder::Decoder;
 pub use self::footer::{WRITER, footer, footer_text};
-use self::pages::{CLAIM_BYTES, Pages, Span, claims};
+use self::pages::{CLAIM_BYTES, claims};
+use self::pieces::OpenFile;
 use super::columns::plain;
 use super::input::Stored;
-use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, Pick, Piece, Pieces};
+use super::{BYTES_PER_WEIGHT, Pick, Pieces};
+use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::parallel::Relay;
-use crate::storage::Handle;
 
 /// What planning needs of a footer. The footer itself is read again later, since those of
 /// thousands of wide files would not fit in memory together.
@@ -99,120 +94,8 @@ impl ParquetFile {
         (self.rows() as f64 * self.row_weight(picks)) as u64
     }
 
-    pub fn pieces<'a>(&'a self, picks: &'a [Pick], most_weight: usize, threads: usize) -> Pieces<'a> {
-        let row_weight = self.row_weight(picks);
-        let most_rows = ((most_weight as f64 / row_weight) as usize).max(1);
-        let file = Arc::new(OpenFile {
-            stored: &self.stored,
-            picks,
-            batch_rows: BATCH_ROWS.min(most_rows),
-            opened: Mutex::default(),
-        });
-        let weight = move |rows: usize| (rows as f64 * row_weight) as u64;
-        Box::new(self.rows.iter().copied().enumerate().filter(|&(_, rows)| rows > 0).flat_map(
-            move |(group, rows)| -> Pieces {
-                let file = file.clone();
-                if rows <= most_rows {
-                    let read = move |emit: Emit| file.decoder(group, std::iter::once(0..rows))?.read(0..rows, emit);
-                    return Box::new([Ok(Piece { weight: weight(rows), read: Box::new(read) })].into_iter());
-                }
-                let stripe = rows.div_ceil(rows.div_ceil(most_rows)).next_multiple_of(file.batch_rows);
-                match file.has_long_pages(group, stripe) {
-                    Ok(long_pages) => stripes(file, group, rows, stripe, if long_pages { 1 } else { threads }, weight),
-                    Err(error) => Box::new([Err(error)].into_iter()),
-                }
-            },
-        ))
-    }
-}
-
-/// Cuts a large row group into stripes. Each of a few decoders takes every so-manyth stripe and
-/// skips the pages between, so the rows keep their order and each page is decompressed about once.
-fn stripes<'a>(
-    file: Arc<OpenFile<'a>>,
-    group: usize,
-    rows: usize,
-    stripe: usize,
-    decoders: usize,
-    weight: impl Fn(usize) -> u64 + Send + 'a,
-) -> Pieces<'a> {
-    let mut relays: Vec<Relay<Option<Decoder>>> = (0..decoders).map(|_| Relay::new(None)).collect();
-    Box::new((0..rows).step_by(stripe).enumerate().map(move |(index, start)| {
-        let (file, turn, length) = (file.clone(), relays[index % decoders].turn(), stripe.min(rows - start));
-        let read = move |emit: Emit| {
-            let mut waiting = Vec::new();
-            turn.take(|slot| {
-                let own = (start..rows).step_by(stripe * decoders).map(|start| start..rows.min(start + stripe));
-                let decoder = match slot {
-                    Some(decoder) => decoder,
-                    None => slot.insert(file.decoder(group, own)?),
-                };
-                // A lone decoder is the bottleneck, so it is passed on before its rows are used.
-                let mut keep = |batch| {
-                    waiting.push(batch);
-                    Ok(())
-                };
-                decoder.read(start..start + length, if decoders == 1 { &mut keep } else { emit })
-            })?;
-            waiting.into_iter().try_for_each(emit)
-        };
-        Ok(Piece { weight: weight(length), read: Box::new(read) })
-    }))
-}
-
-/// A file that stays open from its first piece to its last.
-struct OpenFile<'a> {
-    stored: &'a Stored,
-    picks: &'a [Pick],
-    batch_rows: usize,
-    opened: Mutex<Option<(Handle, ArrowReaderMetadata)>>,
-}
-
-impl OpenFile<'_> {
-    fn opened(&self) -> Result<(Handle, ArrowReaderMetadata)> {
-        let mut opened = self.opened.lock().expect("opening does not panic");
-        if opened.is_none() {
-            let handle = self.stored.open()?;
-            *opened = Some((handle.clone(), footer(&handle)?));
-        }
-        Ok(opened.clone().expect("just opened"))
-    }
-
-    fn pages(&self, handle: Handle, group: &RowGroupMetaData) -> Result<Pages> {
-        let span = |(_, chunk): (usize, &ColumnChunkMetaData)| {
-            let start = start_of(chunk);
-            Span {
-                range: start..start.saturating_add(chunk.compressed_size() as u64),
-                uncompressed: chunk.uncompressed_size() as u64,
-            }
-        };
-        Pages::new(handle, picked_chunks(group, self.picks).map(span).collect())
-    }
-
-    /// Whether several decoders would each have to decompress the same pages.
-    fn has_long_pages(&self, group: usize, stripe: usize) -> Result<bool> {
-        let (handle, footer) = self.opened()?;
-        let group = footer.metadata().row_group(group);
-        let pages = self.pages(handle, group)?;
-        pages.decode("damaged", || -> parquet::errors::Result<bool> {
-            for (_, chunk) in picked_chunks(group, self.picks) {
-                let mut reader =
-                    SerializedPageReader::new(Arc::new(pages.clone()), chunk, group.num_rows() as usize, None)?;
-                if reader.peek_next_page()?.is_some_and(|page| page.is_dict) {
-                    reader.skip_next_page()?;
-                }
-                if reader.peek_next_page()?.and_then(|page| page.num_levels).is_some_and(|rows| rows > stripe) {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
-        })
-    }
-
-    fn decoder(&self, group: usize, ranges: impl Iterator<Item = Range<usize>>) -> Result<Decoder> {
-        let (handle, footer) = self.opened()?;
-        let pages = self.pages(handle, footer.metadata().row_group(group))?;
-        Decoder::open(pages, &footer, group, self.picks, self.batch_rows, ranges)
+    pub fn pieces<'a>(&'a self, picks: &'a [Pick], most_weight: usize, engine: &Engine) -> Pieces<'a> {
+        OpenFile::new(&self.stored, &self.rows, picks, self.row_weight(picks), most_weight).pieces(engine)
     }
 }
 
