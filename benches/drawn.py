@@ -49,7 +49,9 @@ class Writer:
         else:
             path.mkdir()
             for start in range(0, len(table), self.row_group):
-                Writer("pyarrow", self.codec, self.row_group)(table.slice(start, self.row_group), path / f"{start:010}.parquet")
+                Writer("pyarrow", self.codec, self.row_group)(
+                    table.slice(start, self.row_group), path / f"{start:010}.parquet"
+                )
 
 
 def draw(seed: int) -> dict[str, Workload]:

@@ -85,6 +85,9 @@ fn a_bad_row_is_reported_by_its_line() {
     dir.fails(1, "fit deep.csv -o out.parquet", &["deep.csv", "900004", "twelve"]);
     dir.write("ragged.csv", format!("group,value\n{}a,1,5\n", "a,1\n".repeat(40)));
     dir.fails(1, "fit ragged.csv", &["ragged.csv", "42"]);
+    // Columns are read one after the other, but the first bad row is the one to report.
+    dir.write("several.csv", b"group,value\na,1\na,twelve\n\xff,1\na\n");
+    dir.fails(1, "fit several.csv", &["line 3", "twelve"]);
     dir.write("cut.csv.gz", &gzip(CLEAN)[..35]);
     dir.fails(1, "fit cut.csv.gz", &["cut.csv.gz"]);
 }

@@ -128,6 +128,18 @@ fn compression_changes_the_codec_and_nothing_else() {
 }
 
 #[test]
+fn keys_are_compressed_by_default_unless_they_are_random() {
+    let scrambled = |row: u64| format!("{:016x}", (row * row + row).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    for (key, codec) in [(scrambled as fn(_) -> _, "UNCOMPRESSED"), (|row| format!("warehouse-{row:06}"), "SNAPPY")] {
+        let dir = Dir::new();
+        dir.pairs("in.parquet", texts((0..20_000).map(key)), floats([1.0; 20_000]));
+        assert_eq!(dir.output(&format!("fit in.parquet {PRIOR}"), "out.parquet").rows.num_rows(), 20_000);
+        let metadata = ParquetMetaDataReader::new().parse_and_finish(&File::open(dir.path("out.parquet")).unwrap());
+        assert_eq!(format!("{:?}", metadata.unwrap().row_group(0).column(0).compression()), codec);
+    }
+}
+
+#[test]
 fn a_hyphen_is_standard_output_and_never_a_file() {
     let dir = Dir::with(&numbered(&[&[1.0, 2.0, 4.0]]));
     let summary: serde_json::Value = serde_json::from_str(&dir.ok("fit in.parquet --summary -").stdout).unwrap();

@@ -93,6 +93,64 @@ fn threads_do_not_change_keys_that_drift_as_in_a_log() {
 }
 
 #[test]
+fn threads_do_not_change_groups_that_report_in_turn() {
+    // Rounds that fit a chunk many times, once, and not at all.
+    for (groups, row_group) in [(20_000, 400_000), (20_000, 21_000), (60_000, 250_000), (300_000, 400_000)] {
+        let ids: Vec<i64> = (0..400_000).map(|row| row % groups).collect();
+        let (high, low): (Vec<_>, Vec<_>) = ids.iter().map(|id| (id / 150, id % 150)).unzip();
+        assert_right_and_repeatable(&ids, vec![("group", ints(ids.clone()))], row_group);
+        assert_right_and_repeatable(&ids, vec![("a", mixed_strings(&high)), ("b", ints(low))], row_group);
+    }
+}
+
+#[test]
+fn each_row_group_may_code_the_same_keys_differently() {
+    // Later row groups bring new entries and lose old ones.
+    let ids: Vec<i64> = (0..).zip(random_keys(300_000, 6_000)).map(|(row, id)| id + row / 40_000 * 300).collect();
+    let sometimes_null = |id: &i64| (id % 100 != 7).then_some((id % 100) as f64 / 8.0);
+    let (high, low) = (ids.iter().map(|id| id / 100).collect::<Vec<_>>(), floats(ids.iter().map(sometimes_null)));
+    for row_group in [1_000, 9_000, 150_000] {
+        assert_right_and_repeatable(&ids, vec![("a", mixed_strings(&high)), ("b", low.clone())], row_group);
+    }
+}
+
+#[test]
+fn numeric_keys_stay_apart_whether_small_large_or_null() {
+    let (least, most) = (i64::from(i32::MIN), i64::from(i32::MAX));
+    let edges = [0, -1, least, most, least - 1, most + 1, 1 << 32, i64::MIN].map(Some);
+    let ids = random_keys(40_000, 9 * 9 * 9);
+    for choices in [&edges[..4], &edges[4..7], &edges, &[&edges[..], &[None]].concat()] {
+        let column = |unit: i64| -> ArrayRef {
+            Arc::new(ids.iter().map(|id| choices[(id / unit) as usize % 9 % choices.len()]).collect::<Int64Array>())
+        };
+        assert_right_and_repeatable(&ids, vec![("a", column(1)), ("b", column(9))], 50);
+        assert_right_and_repeatable(&ids, vec![("a", column(1)), ("b", column(9)), ("c", column(81))], 50);
+    }
+}
+
+#[test]
+fn threads_do_not_change_row_groups_of_one_page_each() {
+    let (dir, rows) = (Dir::new(), 1_100_000);
+    let input = batch([
+        ("group", ints((0..3 * rows).map(|row| row / 1000))),
+        ("value", floats((0..3 * rows).map(|row| (row % 2) as f64))),
+    ]);
+    let layout = WriterProperties::builder().set_max_row_group_row_count(Some(rows as usize));
+    dir.parquet_with(
+        "in.parquet",
+        &input,
+        layout.set_data_page_row_count_limit(usize::MAX).set_data_page_size_limit(1 << 30),
+    );
+    let outputs = [1, 2, 7].map(|threads| {
+        let fit = dir.fit_given(&format!("in.parquet --threads {threads} --backend cpu"));
+        fit.assert_column("n", &[1000.0; 3300], 0.0);
+        fit.assert_column("sample_mean", &[0.5; 3300], ACCURACY);
+        dir.read("out.parquet")
+    });
+    assert!(outputs[0] == outputs[1] && outputs[0] == outputs[2]);
+}
+
+#[test]
 fn groups_without_usable_values_are_kept_however_rows_are_combined() {
     let sorted = (0..200_000).map(|row| row / 40).collect();
     for ids in [random_keys(200_000, 50), random_keys(200_000, 5000), sorted] {
