@@ -66,9 +66,9 @@ impl Folder {
 
     /// Returns the bytes of groups in memory.
     pub fn fold(&mut self, wave: Vec<Parcels>) -> Result<usize> {
-        // Long keys make a wave outgrow the room that its threads were given.
-        let room = rayon::current_num_threads() * MOST_WAVE_BYTES * 3 / 2;
-        let excess = wave.iter().map(Parcels::bytes).sum::<usize>().saturating_sub(room);
+        // Long keys make chunks outgrow the room that their threads were given.
+        let largest = wave.iter().map(Parcels::bytes).max().unwrap_or(0);
+        let excess = rayon::current_num_threads() * largest.saturating_sub(MOST_WAVE_BYTES * 3 / 2);
         let resident = AtomicUsize::new(self.resident_bytes() + excess);
         let Groups { partitions, scratch, .. } = &mut self.groups;
         let arrivals = by_partition(wave, partitions.len());
