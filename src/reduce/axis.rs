@@ -207,7 +207,7 @@ fn append_column<S: Simd>(_: S, cells: &mut [u32], numbers: &Numbers, axis: &Axi
     let least = axis.least;
     match numbers {
         Numbers::Words(words) => append_digits(cells, words, axis, |word| word.wrapping_sub(least) as u32),
-        Numbers::Codes(codes, None) => append_digits(cells, codes, axis, |code| code as u32),
+        Numbers::Codes(codes, None) => append_digits(cells, codes, axis, |code| code.wrapping_sub(least as i32) as u32),
         Numbers::Codes(codes, Some(numbers)) => {
             // The code of a null can be anything.
             let (numbers, last) = (&numbers[..], numbers.len().checked_sub(1).expect("the dictionary has entries"));

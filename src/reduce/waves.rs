@@ -36,12 +36,11 @@ pub fn shuffle_scan<const N: usize>(
         Ok((shuffles.into_iter().map(Shuffle::finish).collect::<Result<_>>()?, counts))
     };
     let (mut counts, threads) = (RowCounts::default(), engine.threads());
-    let mut absorb = |wave: Vec<Result<Shuffled>>| {
+    let mut absorb_wave = |wave: Vec<Result<Shuffled>>| {
         let mut wave: Vec<Shuffled> = wave.into_iter().collect::<Result<_>>()?;
         wave.iter().for_each(|(_, read)| counts += *read);
-        let absorb = |number| absorb(number, wave.iter_mut().map(|(parcels, _)| parcels.remove(0)).collect());
-        let tables: usize = (0..N).map(absorb).sum::<Result<_>>()?;
-
+        let one_shuffle = |number| absorb(number, wave.iter_mut().map(|(parcels, _)| parcels.remove(0)).collect());
+        let tables: usize = (0..N).map(one_shuffle).sum::<Result<_>>()?;
         Ok(tables.clamp(LEAST_WAVE_BYTES * threads, MOST_WAVE_BYTES * threads))
     };
     let mut chunks = scan.chunks(engine).fuse().enumerate();
@@ -56,7 +55,7 @@ pub fn shuffle_scan<const N: usize>(
             next: 0,
             wave_bytes: LEAST_WAVE_BYTES * threads,
             most_bytes: MOST_WAVE_BYTES * threads * if overlaps { 2 } else { 1 },
-            absorb: Some(&mut absorb),
+            absorb: Some(&mut absorb_wave),
             resting: 0,
             outcome: Ok(()),
         }),
@@ -64,7 +63,8 @@ pub fn shuffle_scan<const N: usize>(
     rayon::scope(|scope| waves.start(threads, scope));
     let Backlog { finished, outcome, .. } = waves.backlog.into_inner().expect(UNPOISONED);
     outcome?;
-    absorb(finished.into_values().map(|(_, shuffled)| shuffled).collect())?;
+    absorb_wave(finished.into_values().map(|(_, shuffled)| shuffled).collect())?;
+    assert!(chunks.next().is_none(), "without a failure, the last reader does not rest");
     Ok(counts)
 }
 
@@ -88,6 +88,7 @@ struct Backlog<'a> {
     /// The first chunk of the next wave.
     next: usize,
     wave_bytes: usize,
+    /// No less than a wave, so that the last reader always finds room.
     most_bytes: usize,
     /// Away while a thread uses it.
     absorb: Option<Absorb<'a>>,

@@ -170,7 +170,9 @@ fn shrinks(array: &ArrayRef, field: &FieldRef, codec: Codec) -> ParquetResult<bo
     }
     let mut trial = Encoded::default();
     encode_stock(&[&array.slice(0, TRIAL_ROWS)], field, codec, || false, &mut trial)?;
-    Ok(4 * trial.size as i64 <= 3 * trial.chunks.iter().map(ColumnChunkMetaData::uncompressed_size).sum::<i64>())
+    let bytes = trial.chunks.iter().map(ColumnChunkMetaData::uncompressed_size).sum::<i64>() as u64;
+    // Null or empty cells tell nothing of the others.
+    Ok(4 * trial.size <= 3 * bytes || bytes <= 8 * TRIAL_ROWS as u64)
 }
 
 /// Whether a dictionary would pay, judged by the first rows. Unique keys only fill one up.

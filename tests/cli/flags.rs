@@ -1,7 +1,9 @@
 //! Usage, messages and the shape of the result.
 
 use std::fs::File;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, StringArray};
 use arrow::datatypes::DataType;
 use parquet::file::metadata::ParquetMetaDataReader;
 use serde_json::json;
@@ -128,15 +130,19 @@ fn compression_changes_the_codec_and_nothing_else() {
 }
 
 #[test]
-fn keys_are_compressed_by_default_unless_they_are_random() {
+fn text_is_compressed_by_default_unless_it_is_random() {
     let scrambled = |row: u64| format!("{:016x}", (row * row + row).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    for (key, codec) in [(scrambled as fn(_) -> _, "UNCOMPRESSED"), (|row| format!("warehouse-{row:06}"), "SNAPPY")] {
-        let dir = Dir::new();
-        dir.pairs("in.parquet", texts((0..20_000).map(key)), floats([1.0; 20_000]));
-        assert_eq!(dir.output(&format!("fit in.parquet {PRIOR}"), "out.parquet").rows.num_rows(), 20_000);
-        let metadata = ParquetMetaDataReader::new().parse_and_finish(&File::open(dir.path("out.parquet")).unwrap());
-        assert_eq!(format!("{:?}", metadata.unwrap().row_group(0).column(0).compression()), codec);
-    }
+    let labels = |nulls: u64| -> ArrayRef {
+        Arc::new((0..20_000).map(|row| (row >= nulls).then(|| format!("warehouse-{row:06}"))).collect::<StringArray>())
+    };
+    let dir = Dir::new();
+    let columns = [("group", texts((0..20_000).map(scrambled))), ("label", labels(0)), ("late", labels(600))];
+    dir.parquet("in.parquet", &batch(columns.into_iter().chain([("value", floats([1.0; 20_000]))])));
+    dir.fit_given("in.parquet");
+    assert_eq!(dir.score("in.parquet").rows.num_rows(), 20_000);
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&File::open(dir.path("scored.parquet")).unwrap());
+    let codec = |column| format!("{:?}", metadata.as_ref().unwrap().row_group(0).column(column).compression());
+    assert_eq!([0, 1, 2].map(codec), ["UNCOMPRESSED", "SNAPPY", "SNAPPY"]);
 }
 
 #[test]

@@ -70,7 +70,9 @@ impl Parser {
     /// The text is shorter than 2³² bytes.
     pub fn new(text: Buffer, delimiter: u8) -> Self {
         let reader = memchr::memchr(b'"', &text).map(|_| ReaderBuilder::new().delimiter(delimiter).build());
-        Self { text, position: 0, delimiter, reader }
+        // The reader would pass over a byte-order mark, so the search must too.
+        let position = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+        Self { text, position, delimiter, reader }
     }
 
     /// The next records, of which there are `most` unless the text ends.
@@ -144,6 +146,13 @@ pub mod tests {
             records.rows.iter().map(|row| records.cells(row).map(Vec::from).collect()).collect()
         };
         batches.flat_map(rows).collect()
+    }
+
+    #[test]
+    fn a_leading_byte_order_mark_is_no_part_of_a_cell() {
+        for text in ["\u{feff}a,b", "\u{feff}a,\"b\""] {
+            assert_eq!(parse(text.as_bytes()), [[b"a", b"b"]]);
+        }
     }
 
     #[test]

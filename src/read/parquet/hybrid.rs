@@ -129,6 +129,7 @@ fn numbers<S: Simd>(simd: S, runs: &mut Hybrid, wanted: usize) -> Result<Vec<u32
 }
 
 /// Each lane gathers the four bytes from its number's first bit on, and a fifth if the number can reach it.
+/// Runs of width zero are never packed.
 #[inline(always)]
 fn unpack<S: Simd>(simd: S, bytes: &[u8], width: usize, starts: u32x8<S>, groups: &mut [[u32; GROUP]]) {
     let (places, skipped, mut spare) = ((starts >> 3) * 0x0101_0101 + 0x0302_0100, starts & 7, None);

@@ -66,10 +66,12 @@ impl<'a> OpenFile<'a> {
                 let read = move |emit: Emit| file.whole_decoder(group)?.read(0..rows, emit);
                 return Box::new([Ok(Piece { weight, read: Box::new(read) })].into_iter());
             }
+            if let Some(relay) = ahead.take() {
+                return file.stripes(group, vec![relay], None);
+            }
             match file.long_page_bytes(group) {
                 Err(error) => Box::new([Err(error)].into_iter()),
                 Ok(None) => file.stripes(group, (0..threads).map(|_| Relay::new(None)).collect(), None),
-                Ok(Some(_)) if ahead.is_some() => file.stripes(group, ahead.take().into_iter().collect(), None),
                 Ok(Some(_)) => {
                     ahead = (threads > 1 && file.can_open_ahead(group + 1, room)).then(|| Relay::new(None));
                     file.stripes(group, vec![Relay::new(None)], ahead.as_mut().map(Relay::turn))
@@ -90,8 +92,13 @@ impl<'a> OpenFile<'a> {
             let (file, turn, length) = (self.clone(), relays[index % decoders].turn(), stripe.min(rows - start));
             let next = next.take_if(|_| index == 1 || length == rows);
             let read = move |emit: Emit| {
-                // A failure is left for that row group's own turn to report.
-                next.map(|next| next.take(|slot| Ok(std::mem::replace(slot, file.whole_decoder(group + 1).ok()))));
+                if let Some(next) = next {
+                    next.take(|slot| {
+                        // A failure is left for that row group's own turn to report.
+                        *slot = file.whole_decoder(group + 1).ok();
+                        Ok(())
+                    })?;
+                }
                 let mut waiting = Vec::new();
                 turn.take(|slot| {
                     let own = (start..rows).step_by(stripe * decoders).map(|start| start..rows.min(start + stripe));
@@ -112,8 +119,9 @@ impl<'a> OpenFile<'a> {
         }))
     }
 
+    /// Rounded up, so that two stripes never fit one chunk: whether they share a dictionary depends on the threads.
     fn weight(&self, rows: usize) -> u64 {
-        (rows as f64 * self.row_weight) as u64
+        (rows as f64 * self.row_weight).ceil() as u64
     }
 
     fn stripe_rows(&self, group: usize) -> usize {
