@@ -41,9 +41,10 @@ def tiny_groups(tmp_path_factory):
 
 
 @pytest.mark.parametrize("flags", [[], ["--sort"]], ids=["unsorted", "sorted"])
-def test_the_memory_limit_holds(tiny_groups, tmp_path, flags):
-    peak = peak_bytes(tiny_groups, tmp_path / "fit.parquet", 2_000_000, 6_000_000, "--memory-limit", "200MB", *flags)
-    assert peak <= 1.15 * 200 * MB
+@pytest.mark.parametrize("limit", [150, 200])
+def test_the_memory_limit_holds(tiny_groups, tmp_path, flags, limit):
+    flags = ["--memory-limit", f"{limit}MB", *flags]
+    assert peak_bytes(tiny_groups, tmp_path / "fit.parquet", 2_000_000, 6_000_000, *flags) <= 1.15 * limit * MB
 
 
 @pytest.mark.parametrize("name", ["scores.parquet", "scores.csv"])
