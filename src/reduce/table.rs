@@ -193,6 +193,7 @@ impl<P: Pod> Table<P> {
             self.prefetch_slot((*place).into());
         }
         let pairs = hashes[..records.len() / length].iter().zip(&mut guesses);
+        // Long keys come in many widths, whose small tables are not in cache together.
         if self.len <= NEAR_RECORDS && width <= 2 {
             pairs.for_each(|(&hash, guess)| *guess = self.guess_among::<{ WINDOW / 2 }>(hash));
         } else {
