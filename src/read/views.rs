@@ -28,8 +28,8 @@ pub struct Views {
     views: Vec<u128>,
     /// Of the furthest cell.
     end: usize,
-    /// Whether each cell's first byte and the one after its last are ASCII, so that it splits no character.
-    has_ascii_edges: bool,
+    /// Whether any cell begins or ends within a character.
+    splits_text: bool,
 }
 
 impl Views {
@@ -41,7 +41,7 @@ impl Views {
         mut place: impl FnMut(usize) -> Result<Range<usize>, E>,
     ) -> Result<Self, E> {
         assert!(u32::try_from(bytes.len()).is_ok(), "views have 32-bit offsets");
-        let (all, mut views, mut end, mut edges) = (&bytes[..], vec![0; count], 0, 0);
+        let (all, mut views, mut end, mut edges) = (&bytes[..], vec![0; count], 0, 0i8);
         for (row, view) in views.iter_mut().enumerate() {
             let cell = place(row)?;
             let (length, rest) = (all[cell.clone()].len(), &all[cell.start..]);
@@ -49,10 +49,12 @@ impl Views {
             // Short and long cells come at random, so their length takes no branch.
             let (kept, offset) = (KEPT[length.min(INLINE_BYTES + 1)], (cell.start as u128) << 96);
             *view = head & kept | select_unpredictable(length <= INLINE_BYTES, 0, offset);
-            edges |= rest.first().unwrap_or(&0) | rest.get(length).unwrap_or(&0);
+            let edge = |place: usize| rest.get(place).map_or(0, |&byte| byte as i8);
+            edges = edges.min(edge(0)).min(edge(length));
             end = end.max(cell.end);
         }
-        Ok(Self { bytes, views, end, has_ascii_edges: edges.is_ascii() })
+        // As signed numbers, the bytes that continue a character are the least of all.
+        Ok(Self { bytes, views, end, splits_text: edges <= 0b1011_1111_u8 as i8 })
     }
 
     pub fn into_binary(self, nulls: Option<NullBuffer>) -> BinaryViewArray {
@@ -66,7 +68,7 @@ impl Views {
 
     pub fn into_text(self, nulls: Option<NullBuffer>) -> Result<StringViewArray, ArrowError> {
         let is_sparse = self.end > MOST_BYTES_PER_CELL * self.views.len();
-        if is_sparse || !self.has_ascii_edges || check_valid_utf8(&self.bytes[..self.end]).is_err() {
+        if is_sparse || self.splits_text || check_valid_utf8(&self.bytes[..self.end]).is_err() {
             return self.into_binary(nulls).to_string_view();
         }
         // SAFETY: all the bytes together are text, and no cell splits a character.
