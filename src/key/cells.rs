@@ -47,10 +47,15 @@ fn extremes<S: Simd>(_: S, words: &[i64]) -> (i64, i64) {
     words.iter().fold((i64::MAX, i64::MIN), |(least, most), &word| (least.min(word), most.max(word)))
 }
 
+#[inline(always)]
+pub fn is_small(word: i64) -> bool {
+    i32::try_from(word).is_ok()
+}
+
 /// Integers take four bytes where they fit, so that a few small ones share two words.
 #[inline(always)]
 fn integer_length(word: i64) -> usize {
-    if i32::try_from(word).is_ok() { 4 } else { 8 }
+    if is_small(word) { 4 } else { 8 }
 }
 
 /// A view begins with its length, so the bytes need not be found.

@@ -6,7 +6,7 @@
 use arrow::array::{Array, Int64Array};
 use fearless_simd::{Level, dispatch};
 
-use super::cells::range_of;
+use super::cells::{is_small, range_of};
 use super::encode::{Lane, rows_by_class};
 use super::unrolled;
 use crate::read::null_rows;
@@ -18,23 +18,12 @@ const HALVES: u8 = 0;
 const WHOLE: u8 = 1;
 const WITH_NULLS: u8 = 2;
 
-fn is_small(word: i64) -> bool {
-    i32::try_from(word).is_ok()
-}
-
 pub fn encode(columns: &[&Int64Array], buffer: &mut Vec<u64>, consume: &mut dyn FnMut(Lane)) {
     let has_nulls = columns.iter().any(|column| column.null_count() > 0);
     if let ([only], false) = (columns, has_nulls) {
         return consume(Lane::new(1, bytemuck::cast_slice(only.values())));
     }
-    // The layout of all the rows, if the ranges of the columns tell it.
-    let ranges = || columns.iter().map(|column| range_of(column.values()));
-    let common = match () {
-        () if has_nulls => None,
-        () if ranges().all(|(least, most)| is_small(least) && is_small(most)) => Some(HALVES),
-        () => ranges().any(|(least, most)| least > i32::MAX.into() || most < i32::MIN.into()).then_some(WHOLE),
-    };
-    match common {
+    match if has_nulls { None } else { common_layout(columns) } {
         Some(layout) => consume(pack(columns, layout, None, buffer)),
         None => {
             for (layout, rows) in rows_by_class(&layouts(columns)) {
@@ -42,6 +31,20 @@ pub fn encode(columns: &[&Int64Array], buffer: &mut Vec<u64>, consume: &mut dyn 
             }
         }
     }
+}
+
+/// The layout of all the rows, if the ranges of the columns tell it.
+fn common_layout(columns: &[&Int64Array]) -> Option<u8> {
+    let mut common = Some(HALVES);
+    for (least, most) in columns.iter().map(|column| range_of(column.values())) {
+        if !(is_small(least) && is_small(most)) {
+            if least > i32::MAX.into() || most < i32::MIN.into() {
+                return Some(WHOLE);
+            }
+            common = None;
+        }
+    }
+    common
 }
 
 fn layouts(columns: &[&Int64Array]) -> Vec<u8> {

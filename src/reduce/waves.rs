@@ -1,7 +1,7 @@
 //! Reads chunks on all threads, and has their parcels absorbed in input order, a wave at a time.
 //!
-//! No thread waits for a wave to fill. The one that completes it starts to absorb it, and the others help
-//! as they finish their chunks. Where the waves are cut depends on timing, and changes no result.
+//! The thread that completes a wave starts to absorb it, and the others help as they finish their chunks. Until
+//! then they read on, if memory allows. Where the waves are cut depends on timing, and changes no result.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};

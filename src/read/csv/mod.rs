@@ -111,16 +111,12 @@ impl CsvFile {
     }
 
     fn parse(&self, name: &str, block: Block, picks: &[Pick], emit: Emit) -> Result<()> {
-        let mut parser = Parser::new(block.text.clone(), self.dialect.delimiter);
-        loop {
-            let records = parser.take(BATCH_ROWS);
-            if records.rows.is_empty() {
-                return Ok(());
-            }
+        for records in Parser::new(block.text.clone(), self.dialect.delimiter).batches(BATCH_ROWS) {
             emit(self.columns(&records, picks).map_err(|(row, cause)| {
                 Error::data(name, format!("line {}: {cause}", block.line_at(row.text.start)))
             })?)?;
         }
+        Ok(())
     }
 
     /// The picked columns, or else the first row that has a fault.

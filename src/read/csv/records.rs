@@ -75,8 +75,12 @@ impl Parser {
         Self { text, position, delimiter, reader }
     }
 
-    /// The next records, of which there are `most` unless the text ends.
-    pub fn take(&mut self, most: usize) -> Records {
+    /// All records, `most` at a time.
+    pub fn batches(mut self, most: usize) -> impl Iterator<Item = Records> {
+        std::iter::repeat_with(move || self.take(most)).take_while(|records| !records.rows.is_empty())
+    }
+
+    fn take(&mut self, most: usize) -> Records {
         match &mut self.reader {
             Some(reader) => unquote(reader, &self.text, &mut self.position, most),
             None => dispatch!(Level::new(), simd => split(simd, self, most)),
@@ -140,12 +144,10 @@ pub mod tests {
 
     /// The cells of each record, taken a few records at a time.
     pub fn parse(text: &[u8]) -> Vec<Vec<Vec<u8>>> {
-        let mut parser = Parser::new(text.into(), b',');
-        let batches = std::iter::repeat_with(|| parser.take(3)).take_while(|records| !records.rows.is_empty());
         let rows = |records: Records| -> Vec<_> {
             records.rows.iter().map(|row| records.cells(row).map(Vec::from).collect()).collect()
         };
-        batches.flat_map(rows).collect()
+        Parser::new(text.into(), b',').batches(3).flat_map(rows).collect()
     }
 
     #[test]
