@@ -53,6 +53,10 @@ def url_keys(rng: Generator, ids: Ids, groups: int) -> Columns:
     return {"url": pa.array(urls, pa.large_string()).take(ids)}
 
 
+def cyrillic_keys(rng: Generator, ids: Ids, groups: int) -> Columns:
+    return {"street": labels("улица", groups, ids)}
+
+
 def three_keys(rng: Generator, ids: Ids, groups: int) -> Columns:
     return {
         "day": pa.array(19_000 + ids % 365, pa.int32()).cast(pa.date32()),
