@@ -5,7 +5,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::moments::Moments;
+use super::moments::{Addend, Moments};
 use super::parcel::{Parcel, Parcels, Shape, partition_of};
 use super::prefetch::prefetch;
 use super::repeats_enough;
@@ -29,6 +29,7 @@ pub struct Cache {
     keys: Vec<u64>,
     moments: Vec<Moments>,
     rows: usize,
+    addends: usize,
     misses: usize,
     given_up: bool,
 }
@@ -45,7 +46,7 @@ impl Cache {
     fn holding(width: usize, most_groups: usize) -> Self {
         let slots = vec![0; (most_groups * SLOTS_PER_GROUP).next_power_of_two()];
         let (keys, moments) = (vec![0; width], vec![Moments::default()]);
-        Self { width, most_groups, slots, keys, moments, rows: 0, misses: 0, given_up: most_groups == 0 }
+        Self { width, most_groups, slots, keys, moments, rows: 0, addends: 0, misses: 0, given_up: most_groups == 0 }
     }
 
     fn groups(&self) -> usize {
@@ -56,12 +57,12 @@ impl Cache {
         self.groups() == self.most_groups
     }
 
-    pub fn add(&mut self, lane: &Lane, values: &[f64], parcels: &mut Parcels) {
+    pub fn add<A: Addend>(&mut self, lane: &Lane, values: &[A], parcels: &mut Parcels) {
         if self.given_up {
             return parcels.scatter(lane, values);
         }
         let (was_full, earlier_misses) = (self.is_full(), self.misses);
-        let passing = parcels.by_hash(Shape { width: self.width, extra: 1 });
+        let passing = parcels.by_hash(Shape { width: self.width, extra: size_of::<A>() / 8 });
         for (keys, values) in lane.words.chunks(STEP * self.width).zip(values.chunks(STEP)) {
             unrolled(
                 self.width,
@@ -69,13 +70,14 @@ impl Cache {
                 |width| self.add_step(width, keys, values, passing),
             );
         }
-        self.rows += values.len();
+        self.addends += values.len();
         if !self.is_full() {
+            self.rows += A::rows(values);
             self.given_up = !repeats_enough(self.rows, self.groups(), self.most_groups);
         } else if was_full && values.len() >= 2 * STEP {
             let hit_share = |misses: usize, rows: usize| 1.0 - misses as f64 / rows as f64;
             let (lately, overall) =
-                (hit_share(self.misses - earlier_misses, values.len()), hit_share(self.misses, self.rows));
+                (hit_share(self.misses - earlier_misses, values.len()), hit_share(self.misses, self.addends));
             // Longer keys cost more to pass on, so fewer hits make up for the detour.
             let least = (0.85 - 0.1 * self.width as f64).max(0.3);
             if lately < least && overall >= least {
@@ -89,7 +91,7 @@ impl Cache {
 
     /// Hits and misses alternate at random, so they are told apart without a branch.
     #[inline(always)]
-    fn add_step(&mut self, width: usize, keys: &[u64], values: &[f64], passing: &mut [Parcel]) {
+    fn add_step<A: Addend>(&mut self, width: usize, keys: &[u64], values: &[A], passing: &mut [Parcel]) {
         let (rows, mask, stored) = (values.len().min(STEP), self.slots.len() - 1, &self.keys[..]);
         let (slots, key_of) = (&self.slots[..=mask], |row: usize| &keys[row * width..(row + 1) * width]);
         let group_of = |hash: u64| usize::from(slots[hash as usize & mask]);
@@ -109,26 +111,26 @@ impl Cache {
             *place = select_unpredictable(holds(group, key_of(row)), group as u32, 0);
             (missed[misses % STEP], misses) = (row as u8, misses + usize::from(*place == 0));
         }
-        Moments::observe_each(&mut self.moments, &groups[..rows], values);
+        A::add_each(&mut self.moments, &groups[..rows], values);
         self.misses += misses;
         for row in missed[..misses].iter().map(|&row| usize::from(row)) {
             let (key, hash) = (key_of(row), hashes[row]);
             if self.is_full() || !self.admit(key, hash as usize & mask, values[row]) {
-                passing[partition_of(hash)].push(key, &[values[row].to_bits()]);
+                passing[partition_of(hash)].push(key, bytemuck::cast_slice(&values[row..=row]));
             }
         }
     }
 
     /// Takes a row if its slot is free, or has just gone to its key.
     #[inline(always)]
-    fn admit(&mut self, key: &[u64], slot: usize, value: f64) -> bool {
+    fn admit(&mut self, key: &[u64], slot: usize, value: impl Addend) -> bool {
         match usize::from(self.slots[slot]) {
             0 => {
                 self.slots[slot] = self.moments.len() as u16;
                 self.keys.extend_from_slice(key);
-                self.moments.push(Moments::of(&[value]));
+                value.add_to(self.moments.push_mut(Moments::default()));
             }
-            group if starts_with(&self.keys[group * key.len()..], key) => self.moments[group].observe(value),
+            group if starts_with(&self.keys[group * key.len()..], key) => value.add_to(&mut self.moments[group]),
             _ => return false,
         }
         true

@@ -6,7 +6,7 @@ use fearless_simd::{Level, dispatch, u32x16};
 use fearless_simd_macros::simd;
 
 use super::axis::{Axis, Column, cell_count, cells};
-use super::moments::Moments;
+use super::moments::{Addend, Moments};
 use super::runs::fold_runs;
 
 pub struct Grid {
@@ -14,7 +14,7 @@ pub struct Grid {
     /// By cell, or else by the numbers that the cells of a sparse grid get.
     moments: Vec<Moments>,
     numbering: Option<Numbering>,
-    rows: usize,
+    pub rows: usize,
 }
 
 /// Numbers cells from one on, in the order in which they first get a row.
@@ -87,10 +87,9 @@ impl Grid {
             places = numbering.numbers_of(&places).into();
             self.moments.resize(numbering.cells.len(), Moments::default());
         }
-        let Some(runs) = runs else { return Moments::observe_each(&mut self.moments, &places, values) };
-        for (&place, run) in places.iter().zip(runs) {
-            self.moments[place as usize].merge(run);
-            self.moments[place as usize].mark();
+        match runs {
+            Some(runs) => Addend::add_each(&mut self.moments, &places, &runs),
+            None => Addend::add_each(&mut self.moments, &places, values),
         }
     }
 

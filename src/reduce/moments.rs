@@ -225,6 +225,50 @@ impl Moments {
     }
 }
 
+/// What a group takes in: one row's value, or the moments of some rows.
+pub trait Addend: Pod {
+    fn add_to(self, moments: &mut Moments);
+
+    /// Adds each to the moments at its place.
+    fn add_each(all: &mut [Moments], places: &[u32], addends: &[Self]);
+
+    /// How many rows these stand for, at least.
+    fn rows(addends: &[Self]) -> usize;
+}
+
+impl Addend for f64 {
+    #[inline(always)]
+    fn add_to(self, moments: &mut Moments) {
+        moments.observe(self);
+    }
+
+    fn add_each(all: &mut [Moments], places: &[u32], values: &[f64]) {
+        Moments::observe_each(all, places, values);
+    }
+
+    fn rows(values: &[f64]) -> usize {
+        values.len()
+    }
+}
+
+impl Addend for Moments {
+    #[inline(always)]
+    fn add_to(self, moments: &mut Moments) {
+        moments.merge(self);
+    }
+
+    fn add_each(all: &mut [Moments], places: &[u32], others: &[Self]) {
+        for (&place, &other) in places.iter().zip(others) {
+            all[place as usize].merge(other);
+            all[place as usize].mark();
+        }
+    }
+
+    fn rows(others: &[Self]) -> usize {
+        others.iter().map(|other| (other.n as usize).max(1)).sum()
+    }
+}
+
 /// The places and values of the rows that are not NaN, and the places of the others. They come at random, so
 /// a branch would be slow.
 #[simd]

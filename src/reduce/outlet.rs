@@ -3,10 +3,14 @@
 use arrow::array::ArrayRef;
 
 use super::cache::Cache;
+use super::moments::Moments;
 use super::parcel::{PARTITIONS, Parcels};
 use super::runs::fold_runs;
 use crate::error::Result;
 use crate::key::{Encoder, KeySchema, Lane};
+
+/// Groups with such keys cost as much to look up as to pass on.
+const SHORT_KEY_WORDS: usize = 2;
 
 pub struct Outlet<'a> {
     encoder: Encoder<'a>,
@@ -28,11 +32,18 @@ impl<'a> Outlet<'a> {
             if let Some((words, runs)) = fold_runs(lane.words, lane.width, values) {
                 return parcels.scatter(&Lane::new(lane.width, &words), &runs);
             }
-            let place = caches.iter().position(|cache| cache.width == lane.width).unwrap_or_else(|| {
-                caches.push(Cache::new(lane.width, *chunk_rows, lane.len() as f64 / batch_rows as f64));
-                caches.len() - 1
-            });
-            caches[place].add(&lane, values, parcels);
+            cache_for(caches, &lane, *chunk_rows, batch_rows).add(&lane, values, parcels);
+        })
+    }
+
+    /// Adds groups that are likely to come again in this chunk.
+    pub fn add_groups(&mut self, keys: &[ArrayRef], moments: &[Moments]) -> Result<()> {
+        let Self { encoder, chunk_rows, caches, parcels } = self;
+        encoder.encode(keys, &mut |lane| {
+            if lane.width <= SHORT_KEY_WORDS {
+                return parcels.scatter(&lane, &lane.pick(moments));
+            }
+            cache_for(caches, &lane, *chunk_rows, moments.len()).add(&lane, &lane.pick(moments), parcels);
         })
     }
 
@@ -43,5 +54,13 @@ impl<'a> Outlet<'a> {
     pub fn finish(mut self) -> Parcels {
         self.caches.into_iter().for_each(|cache| cache.flush(&mut self.parcels));
         self.parcels
+    }
+}
+
+/// The cache for a lane of a batch that has this many rows.
+fn cache_for<'a>(caches: &'a mut Vec<Cache>, lane: &Lane, chunk_rows: usize, batch_rows: usize) -> &'a mut Cache {
+    match caches.iter().position(|cache| cache.width == lane.width) {
+        Some(place) => &mut caches[place],
+        None => caches.push_mut(Cache::new(lane.width, chunk_rows, lane.len() as f64 / batch_rows as f64)),
     }
 }

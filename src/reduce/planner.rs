@@ -22,6 +22,8 @@ const BYTES_PER_GROUP: usize = 400;
 const TRIAL_COST: usize = 16_384;
 /// Passing on a group costs as much as recoding this many rows.
 const WELL_SERVED_ROWS: usize = 16;
+/// A grid is small if it has at most one in so many of the chunk's rows, as with small files and their dictionaries.
+const SMALL_GRID_PARTS: usize = 8;
 /// Axes get margins of one part in so many: at first, since a batch rarely holds the very least and most,
 /// and when keys have outgrown them.
 const FIRST_MARGIN: u64 = 64;
@@ -151,6 +153,7 @@ impl<'a> Planner<'a> {
 
     fn pass_on(&mut self, grid: Grid, outlet: &mut Outlet) -> Result<()> {
         self.cost += grid.cell_bytes() / BYTES_PER_GROUP;
+        let comes_again = grid.rows * SMALL_GRID_PARTS <= self.chunk_rows;
         let ((axes, mut cells, moments), mut keys) = (grid.into_groups(), Vec::new());
         self.cost += cells.len();
         for (axis, coder) in axes.iter().zip(&self.coders).skip(1).rev() {
@@ -159,6 +162,6 @@ impl<'a> Planner<'a> {
         }
         keys.push(self.coders[0].keys_at(&axes[0], cells.into_iter())?);
         keys.reverse();
-        outlet.add_unchanged(&keys, &moments)
+        if comes_again { outlet.add_groups(&keys, &moments) } else { outlet.add_unchanged(&keys, &moments) }
     }
 }

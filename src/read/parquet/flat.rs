@@ -18,8 +18,8 @@ use parquet::basic::{Encoding, Type};
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::codecs::ChunkPages;
 use super::hybrid::Hybrid;
 use super::nulls::spread;
 use super::pages::Pages;
@@ -29,7 +29,7 @@ use crate::read::padded;
 use crate::read::views::Views;
 
 pub struct FlatColumn {
-    pages: SerializedPageReader<Pages>,
+    pages: ChunkPages,
     /// The type whose bytes the pages hold, and the one to hand out.
     stored: DataType,
     wanted: DataType,
@@ -83,7 +83,7 @@ impl FlatColumn {
             chunk.encodings().all(|used| matches!(used, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED));
         let Some((stored, wanted)) = types(chunk, wanted).filter(|_| is_usual) else { return Ok(None) };
         let mut column = Self {
-            pages: SerializedPageReader::new(Arc::new(pages.clone()), chunk, rows, None)?,
+            pages: ChunkPages::new(pages, chunk, rows)?,
             stored,
             wanted,
             is_optional: chunk.column_descr().max_def_level() > 0,
@@ -99,7 +99,7 @@ impl FlatColumn {
 
     /// Moves to the next page of rows. Tells whether there is one, in a known encoding.
     fn next_page(&mut self) -> Result<bool> {
-        let (rows, encoding, levels, mut values) = match self.pages.get_next_page()? {
+        let (rows, encoding, levels, mut values) = match self.pages.next()? {
             Some(Page::DictionaryPage {
                 mut buf,
                 num_values,
@@ -149,9 +149,9 @@ impl FlatColumn {
     /// Passes over rows, without reading the pages that hold no others.
     pub fn skip(&mut self, mut rows: usize, batch_rows: usize) -> Result<()> {
         while rows > 0 {
-            let next = if self.rows == 0 { self.pages.peek_next_page()? } else { None };
+            let next = if self.rows == 0 { self.pages.reader.peek_next_page()? } else { None };
             rows -= match next.and_then(|page| page.num_levels).filter(|&page_rows| page_rows <= rows) {
-                Some(page_rows) => self.pages.skip_next_page().map(|()| page_rows)?,
+                Some(page_rows) => self.pages.reader.skip_next_page().map(|()| page_rows)?,
                 None => self.available().and_then(|left| self.take(left.min(rows).min(batch_rows)))?.len(),
             };
         }

@@ -1,5 +1,6 @@
 //! Parquet files, cut into pieces of rows.
 
+mod codecs;
 mod decoder;
 mod flat;
 mod footer;

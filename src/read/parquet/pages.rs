@@ -1,7 +1,7 @@
 //! Serves a file's bytes to the `parquet` crate, fetching only the ranges that will be decoded.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use parquet::errors::{ParquetError, Result as ParquetResult};
@@ -28,10 +28,16 @@ pub struct Pages(Arc<Shared>);
 
 struct Shared {
     handle: Handle,
-    /// Each with the start and content of its latest read.
-    spans: Vec<(Span, Mutex<(u64, Bytes)>)>,
+    spans: Vec<(Span, Mutex<Latest>)>,
     /// The crate flattens errors into text; this keeps ours whole.
     failure: Mutex<Option<Error>>,
+}
+
+/// The latest read within a span, and the uncompressed bytes that its latest page header claimed.
+struct Latest {
+    start: u64,
+    bytes: Bytes,
+    claim: Option<u64>,
 }
 
 impl Pages {
@@ -40,8 +46,9 @@ impl Pages {
         let head =
             |span: &Span| span.range.start..span.range.end.min(span.range.start.saturating_add(handle.least_read()));
         let heads = handle.read_many(&spans.iter().map(head).collect::<Vec<_>>())?;
-        let windowed = |(span, head): (Span, Bytes)| {
-            (Span { range: span.range.clone(), ..span }, Mutex::new((span.range.start, head)))
+        let windowed = |(span, bytes): (Span, Bytes)| {
+            let latest = Latest { start: span.range.start, bytes, claim: None };
+            (span, Mutex::new(latest))
         };
         Ok(Self(Arc::new(Shared {
             handle,
@@ -59,19 +66,25 @@ impl Pages {
         })
     }
 
-    fn span(&self, offset: u64) -> Option<&(Span, Mutex<(u64, Bytes)>)> {
-        self.0.spans.iter().find(|(span, _)| span.range.contains(&offset))
+    fn span(&self, offset: u64) -> Option<(&Span, MutexGuard<'_, Latest>)> {
+        let (span, latest) = self.0.spans.iter().find(|(span, _)| span.range.contains(&offset))?;
+        Some((span, latest.lock().expect("reading does not panic")))
+    }
+
+    /// The uncompressed bytes of the latest page in the span that holds this offset, which the crate keeps to itself.
+    pub fn latest_claim(&self, offset: u64) -> Option<u64> {
+        self.span(offset)?.1.claim
     }
 
     /// At least `length` bytes from `start` on.
     fn fetch(&self, start: u64, length: u64) -> Result<Bytes> {
         let (handle, end) = (&self.0.handle, start.saturating_add(length));
-        let Some((span, window)) = self.span(start) else { return handle.read(start..end) };
-        let mut window = window.lock().expect("reading does not panic");
-        if start < window.0 || end > window.0 + window.1.len() as u64 {
-            *window = (start, handle.read(start..end.max(span.range.end.min(start + handle.least_read())))?);
+        let Some((span, mut latest)) = self.span(start) else { return handle.read(start..end) };
+        if start < latest.start || end > latest.start + latest.bytes.len() as u64 {
+            latest.bytes = handle.read(start..end.max(span.range.end.min(start + handle.least_read())))?;
+            latest.start = start;
         }
-        Ok(window.1.slice((start - window.0) as usize..))
+        Ok(latest.bytes.slice((start - latest.start) as usize..))
     }
 
     fn reported<T>(&self, outcome: Result<T>) -> ParquetResult<T> {
@@ -84,10 +97,11 @@ impl Pages {
 
     /// The crate allocates whatever a page header claims, so the claim is held against the footer first.
     fn check_header(&self, start: u64) -> Result<()> {
-        let Some((span, _)) = self.span(start) else { return Ok(()) };
-        let (header, most_bytes) =
-            (self.fetch(start, CLAIM_BYTES.min(span.range.end - start))?, span.uncompressed.max(TRUSTED_PAGE_BYTES));
-        let cause = match claims(&header) {
+        let Some(span) = self.span(start).map(|(span, _)| span) else { return Ok(()) };
+        let claimed = claims(&self.fetch(start, CLAIM_BYTES.min(span.range.end - start))?);
+        self.span(start).into_iter().for_each(|(_, mut latest)| latest.claim = claimed.0);
+        let most_bytes = span.uncompressed.max(TRUSTED_PAGE_BYTES);
+        let cause = match claimed {
             (Some(bytes), _) if bytes > most_bytes => {
                 format!("a page claims {bytes} bytes, in a column of {}", span.uncompressed)
             }
@@ -126,11 +140,12 @@ impl Length for Pages {
 impl ChunkReader for Pages {
     type T = BlockReader<Box<dyn Iterator<Item = ParquetResult<Bytes>>>>;
 
-    fn get_read(&self, mut start: u64) -> ParquetResult<Self::T> {
-        self.reported(self.check_header(start))?;
-        let pages = self.clone();
+    /// After a peek at a header, the crate asks for a reader of the page's data and drops it. So only reading checks.
+    fn get_read(&self, header: u64) -> ParquetResult<Self::T> {
+        let (pages, mut start) = (self.clone(), header);
         Ok(BlockReader::new(Box::new(std::iter::from_fn(move || {
-            let block = (start < pages.len()).then(|| pages.reported(pages.fetch(start, 1)))?;
+            let checked = if start == header { pages.check_header(header) } else { Ok(()) };
+            let block = (start < pages.len()).then(|| pages.reported(checked.and_then(|()| pages.fetch(start, 1))))?;
             Some(block.inspect(|block| start += block.len() as u64))
         }))))
     }
