@@ -3,7 +3,7 @@
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::compute::filter;
 
-use super::scores::{Candidate, Scores};
+use super::scores::{Candidate, Scores, size_classes};
 use super::training::{Scale, Split, on_scale};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -14,6 +14,7 @@ use crate::predict::{Cases, Judge, Verdicts};
 use crate::prior::{Model, Population, Priors, Recipe};
 use crate::read::Scan;
 use crate::reduce::{Groups, Lookup, Moments, Stats, Transform};
+use crate::special::lanes::bits_where;
 
 /// A model fitted on one of the scales.
 struct Entrant {
@@ -104,9 +105,9 @@ impl Contest {
                 let (mut encoder, mut scores) =
                     (Encoder::new(&scales[0].groups.keys), vec![Scores::default(); totals.len()]);
                 split.read(chunk, true, |keys, values, least| {
-                    let held: BooleanArray = values.iter().map(|value| !value.is_nan()).collect::<Vec<_>>().into();
+                    let held = BooleanArray::from(bits_where(values, |value| !value.is_nan()));
                     let keys: Vec<ArrayRef> = keys.iter().map(|key| filter(key, &held)).collect::<Result<_, _>>()?;
-                    let values: Vec<f64> = values.iter().copied().filter(|value| !value.is_nan()).collect();
+                    let values: Vec<f64> = held.values().set_indices().map(|row| values[row]).collect();
                     for (place, (scale, lookup)) in scales.iter().zip(&lookups).enumerate() {
                         let (mut found, mut groups) =
                             (Vec::with_capacity(values.len()), Vec::with_capacity(values.len()));
@@ -144,15 +145,15 @@ impl Contest {
         groups: &[Stats],
         scores: &mut [Scores],
     ) -> Result<()> {
-        let (baselines, scores) = scores.split_at_mut(2);
+        let ((baselines, scores), sizes) = (scores.split_at_mut(2), size_classes(groups));
         if scale == 0 {
             baselines[0].count_piles(values);
-        }
-        for (own_mean, scores) in [true, false].into_iter().zip(baselines).filter(|_| scale == 0) {
-            let predictions: Vec<[f64; 3]> =
-                groups.iter().map(|&own| self.unshrunk(if own_mean { own } else { self.whole })).collect();
-            let columns = [0, 1, 2].map(|column| predictions.iter().map(|prediction| prediction[column]).collect());
-            scores.count(values, groups, &self.entrants[0].judge.judge_against(values, columns)?);
+            let predictions: Vec<[f64; 3]> = groups.iter().map(|&own| self.unshrunk(own)).collect();
+            let raw = [0, 1, 2].map(|column| predictions.iter().map(|prediction| prediction[column]).collect());
+            let global = self.unshrunk(self.whole).map(|cell| vec![cell; groups.len()]);
+            for (scores, columns) in baselines.iter_mut().zip([raw, global]) {
+                scores.count(values, &sizes, &self.entrants[0].judge.judge_against(values, columns)?);
+            }
         }
         let scaled = on_scale(transform, values, least);
         for (entrant, scores) in self.entrants.iter().zip(scores).filter(|(entrant, _)| entrant.scale == scale) {
@@ -166,7 +167,7 @@ impl Contest {
                 verdicts.centres.iter_mut().for_each(|centre| *centre = transform.undo(*centre));
                 verdicts.log_densities.iter_mut().zip(scaled).for_each(|(density, log_value)| *density -= log_value);
             }
-            scores.count(values, groups, &verdicts);
+            scores.count(values, &sizes, &verdicts);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::predict::Verdicts;
 use crate::reduce::Stats;
 use crate::score::TAIL_LEVELS;
+use crate::special::lanes::bits_where;
 
 /// Coverage is counted for intervals of mass 5%, 10% and so on; 90% is the one reported.
 const STEPS: usize = 20;
@@ -74,6 +75,11 @@ impl Piles {
     }
 }
 
+/// Each group's place in [`SIZES`].
+pub fn size_classes(groups: &[Stats]) -> Vec<u8> {
+    groups.iter().map(|group| SIZES[1..].iter().filter(|&&least| group.n >= least).count() as u8).collect()
+}
+
 #[derive(Clone, Default)]
 pub struct Scores {
     /// Some value lay outside the candidate's domain.
@@ -87,16 +93,15 @@ pub struct Scores {
 }
 
 impl Scores {
-    pub fn count(&mut self, values: &[f64], groups: &[Stats], verdicts: &Verdicts) {
+    pub fn count(&mut self, values: &[f64], sizes: &[u8], verdicts: &Verdicts) {
         self.squared_errors +=
             values.iter().zip(&verdicts.centres).map(|(value, centre)| (value - centre).powi(2)).sum::<f64>();
         self.log_densities += verdicts.log_densities.iter().sum::<f64>();
-        for (group, &p_value) in groups.iter().zip(&verdicts.p_values) {
-            let size = SIZES[1..].iter().filter(|&&least| group.n >= least).count();
-            self.rows[size][STEPS - 1 - ((p_value * STEPS as f64) as usize).min(STEPS - 1)] += 1;
+        for (&size, &p_value) in sizes.iter().zip(&verdicts.p_values) {
+            self.rows[usize::from(size)][STEPS - 1 - ((p_value * STEPS as f64) as u32 as usize).min(STEPS - 1)] += 1;
         }
         for (below, level) in self.below.iter_mut().zip(TAIL_LEVELS) {
-            *below += verdicts.p_values.iter().filter(|&&p_value| p_value < level).count() as u64;
+            *below += bits_where(&verdicts.p_values, |p_value| p_value < level).count_set_bits() as u64;
         }
     }
 

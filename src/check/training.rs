@@ -1,13 +1,16 @@
 //! The first pass of a check: the training rows, reduced on each scale that their values allow.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arrow::array::ArrayRef;
 
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::key::{KeySchema, uniform};
 use crate::read::{Chunk, Scan, numbers};
 use crate::reduce::{Groups, Reduction, RowCounts, Shuffle, Transform, shuffle_scan, usable};
-use arrow::array::ArrayRef;
+use crate::special::lanes::least;
 
 const HELD_OUT_SHARE: f64 = 0.2;
 const SCALES: [Option<Transform>; 3] = [None, Some(Transform::Log), Some(Transform::Log1p)];
@@ -32,13 +35,10 @@ impl Split {
         let (number, mut positions, mut counts) = (chunk.number, 0.., RowCounts::default());
         chunk.read(|batch| {
             let mut values = usable(&numbers(&batch.values[0])?, "", None, &mut counts)?.into_owned();
-            let least = values.iter().fold(f64::INFINITY, |least, &value| if value < least { value } else { least });
+            let least = least(&values);
             for (value, position) in values.iter_mut().zip(positions.by_ref()).filter(|_| self == Self::Rows) {
-                *value = std::hint::select_unpredictable(
-                    (uniform(position, number) < HELD_OUT_SHARE) == held_out,
-                    *value,
-                    f64::NAN,
-                );
+                let is_wanted = (uniform(position, number) < HELD_OUT_SHARE) == held_out;
+                *value = f64::from_bits(select_unpredictable(is_wanted, value.to_bits(), f64::NAN.to_bits()));
             }
             consume(batch.keys, &values, least)
         })?;

@@ -1,8 +1,9 @@
 //! One key column as cells, whose bytes do not depend on the file's integer width or string layout.
 
+use arrow::array::downcast_integer_array;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, FixedSizeBinaryArray, Int64Array};
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Field, Int32Type, Int64Type};
+use arrow::datatypes::{DataType, Field, Int64Type};
 use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
 
@@ -22,10 +23,13 @@ pub enum Cells {
 pub fn to_words(column: &ArrayRef, field: &Field) -> Result<Option<Int64Array>> {
     Ok(match Storage::of(field.data_type()) {
         Storage::Integer(bits) => {
-            let integers = reinterpret(&convert(column, field)?, bits)?;
-            Some(match integers.as_primitive_opt::<Int32Type>() {
-                Some(narrow) => mapped(narrow, i64::from),
-                None => cast(&integers, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
+            let integers = &*reinterpret(&convert(column, field)?, bits)?;
+            Some(match integers.as_primitive_opt::<Int64Type>() {
+                Some(words) => words.clone(),
+                None => downcast_integer_array!(
+                    integers => mapped(integers, |integer| integer as i64),
+                    _ => cast(integers, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),
+                ),
             })
         }
         Storage::Float => {

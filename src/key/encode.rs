@@ -1,14 +1,13 @@
 //! Arrow columns to words.
 
 use arrow::array::ArrayRef;
-use arrow::buffer::BooleanBuffer;
-use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x64};
+use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
 
 use super::cells::{Cells, tagged_length};
 use super::{KeySchema, words};
 use crate::error::{Error, Result};
+use crate::special::lanes::bits_where;
 
 const MOST_KEY_BYTES: usize = 64 << 20;
 /// Long keys are encoded this many bytes at a time.
@@ -124,23 +123,12 @@ pub fn rows_by_class(classes: &[u8]) -> Vec<(u8, Vec<u32>)> {
     let mut present = [false; 256];
     classes.iter().for_each(|&class| present[usize::from(class)] = true);
     let members = |class: u8| {
-        let is_member = dispatch!(Level::new(), simd => bits_of(simd, classes, class));
+        let is_member = bits_where(classes, |own| own == class);
         let mut members = Vec::with_capacity(is_member.count_set_bits());
         members.extend(is_member.set_indices_u32());
         (class, members)
     };
     (0..=u8::MAX).filter(|&class| present[usize::from(class)]).map(members).collect()
-}
-
-#[simd]
-fn bits_of<S: Simd>(simd: S, classes: &[u8], class: u8) -> BooleanBuffer {
-    let ((whole, rest), mut last) = (classes.as_chunks::<64>(), [0; 64]);
-    last[..rest.len()].copy_from_slice(rest);
-    let mut words = vec![0; whole.len() + 1];
-    for (word, some) in words.iter_mut().zip(whole.iter().chain([&last])) {
-        *word = u8x64::from_slice(simd, some).simd_eq(class).to_bitmask();
-    }
-    BooleanBuffer::new(words.into(), 0, classes.len())
 }
 
 /// Rounds up to two words or more, keeping three significant bits, so that keys of all lengths

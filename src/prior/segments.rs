@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, StringArray};
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::key::{Encoder, KeySchema, to_text};
 use crate::parallel;
-use crate::reduce::{BLOCK_GROUPS, Groups, Lookup, PARTITIONS, Shuffle, Stats, Tables, by_partition};
+use crate::reduce::{BLOCK_GROUPS, Block, Groups, Lookup, PARTITIONS, Shuffle, Stats, Tables, by_partition};
 
 /// Each segment's prior goes into the footer, which every reader of the result must parse.
 const MOST_SEGMENTS: usize = 200_000;
@@ -178,6 +179,19 @@ impl Assigner {
             })?;
         }
         Ok(found)
+    }
+
+    /// [`Assigner::prior_of`] each group, as the kernels take it.
+    pub fn priors_of(&self, block: &Block) -> Result<Vec<f64>> {
+        let [only] = self.populations[..] else {
+            let populations = self.populations_of(&block.keys)?.into_iter().enumerate();
+            return Ok(populations.map(|(row, at)| f64::from(self.prior_of(at, block.stats(row)) as u32)).collect());
+        };
+        let (mut priors, groups) = (vec![0.0; block.n.len()], block.n.iter().zip(&block.mean).zip(&block.m2));
+        dispatch!(Level::new(), _ => for (prior, ((&n, &mean), &m2)) in priors.iter_mut().zip(groups) {
+            *prior = f64::from(!only.pooling.pools(Stats { n, mean, m2 }));
+        });
+        Ok(priors)
     }
 
     /// The position of a group's prior in [`Priors::table`]. It is even if the group is pooled.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow::array::downcast_integer_array;
 use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, Float64Array, PrimitiveArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{
-    DataType, Decimal64Type, Field, FieldRef, Fields, Float32Type, Float64Type, Int32Type, Int64Type, TimeUnit,
+    DataType, Decimal64Type, Field, FieldRef, Fields, Float32Type, Float64Type, Int64Type, TimeUnit,
 };
 use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
@@ -167,8 +168,6 @@ pub fn numbers(array: &ArrayRef) -> Result<Float64Array> {
     let per_second = match array.data_type() {
         DataType::Dictionary(_, values) => return numbers(&cast(array, values)?),
         DataType::Float32 => return Ok(mapped(array.as_primitive::<Float32Type>(), f64::from)),
-        DataType::Int32 => return Ok(mapped(array.as_primitive::<Int32Type>(), f64::from)),
-        DataType::Int64 => return Ok(mapped(array.as_primitive::<Int64Type>(), |integer| integer as f64)),
         DataType::Decimal64(_, scale @ 0..) => {
             let unit = 10f64.powi((*scale).into());
             return Ok(mapped(array.as_primitive::<Decimal64Type>(), |digits| digits as f64 / unit));
@@ -177,7 +176,10 @@ pub fn numbers(array: &ArrayRef) -> Result<Float64Array> {
         DataType::Duration(TimeUnit::Millisecond) => 1e3,
         DataType::Duration(TimeUnit::Microsecond) => 1e6,
         DataType::Duration(TimeUnit::Nanosecond) => 1e9,
-        _ => return floats(array),
+        _ => {
+            let array = array.as_ref();
+            return downcast_integer_array!(array => Ok(mapped(array, |integer| integer as f64)), _ => floats(array));
+        }
     };
     Ok(mapped(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>(), |ticks| ticks as f64 / per_second))
 }

@@ -1,13 +1,9 @@
 //! Combines rows without hashing: in a grid with an axis for each key column.
 
-use arrow::buffer::BooleanBuffer;
-use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u32x16};
-use fearless_simd_macros::simd;
-
 use super::axis::{Axis, Column, cell_count, cells};
 use super::moments::{Addend, Moments};
 use super::runs::fold_runs;
+use crate::special::lanes::bits_where;
 
 pub struct Grid {
     pub axes: Vec<Axis>,
@@ -27,9 +23,9 @@ struct Numbering {
 impl Numbering {
     /// First rows come at random, so a vector search finds them after the others have their numbers.
     fn numbers_of(&mut self, cells: &[u32]) -> Vec<u32> {
-        let (mut numbers, known) = (vec![u32::MAX; cells.len().next_multiple_of(64)], &self.numbers[..]);
+        let (mut numbers, known) = (vec![0; cells.len()], &self.numbers[..]);
         numbers.iter_mut().zip(cells).for_each(|(number, &cell)| *number = known[cell as usize]);
-        for row in dispatch!(Level::new(), simd => zeros(simd, &numbers)).set_indices() {
+        for row in bits_where(&numbers, |number| number == 0).set_indices() {
             let number = &mut self.numbers[cells[row] as usize];
             if *number == 0 {
                 *number = self.cells.len() as u32;
@@ -37,18 +33,8 @@ impl Numbering {
             }
             numbers[row] = *number;
         }
-        numbers.truncate(cells.len());
         numbers
     }
-}
-
-#[simd]
-fn zeros<S: Simd>(simd: S, numbers: &[u32]) -> BooleanBuffer {
-    let mut bits = vec![0u16; numbers.len() / 16];
-    for (bits, some) in bits.iter_mut().zip(numbers.as_chunks::<16>().0) {
-        *bits = u32x16::load_array_ref(simd, some).simd_eq(0).to_bitmask() as u16;
-    }
-    BooleanBuffer::new(bits.into(), 0, numbers.len())
 }
 
 impl Grid {

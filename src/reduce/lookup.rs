@@ -95,9 +95,12 @@ impl<P: Pod + Send + Sync> Lookup<'_, P> {
                         let mut hashes = [0; STEP];
                         for (key, place) in words.chunks_exact(width).zip(&mut hashes) {
                             *place = hash(key);
-                            tables[partition_of(*place)].prefetch_slot(*place);
+                            tables[partition_of(*place)].prefetch_window(*place);
                         }
-                        let guesses = hashes.map(|hash| tables[partition_of(hash)].guess(width, hash));
+                        let mut guesses = [0; STEP];
+                        for (&hash, guess) in hashes[..words.len() / width].iter().zip(&mut guesses) {
+                            *guess = tables[partition_of(hash)].guess(width, hash);
+                        }
                         for (index, (key, hash)) in words.chunks_exact(width).zip(hashes).enumerate() {
                             let payload = tables[partition_of(hash)].find(key, hash, guesses[index]);
                             if payload.is_some() || self.0[partition_of(hash)].is_some() {

@@ -133,8 +133,15 @@ impl<P: Pod> Table<P> {
     }
 
     #[inline(always)]
-    pub fn prefetch_slot(&self, hash: u64) {
+    fn prefetch_slot(&self, hash: u64) {
         prefetch(self.slots.as_ptr().wrapping_add(hash as usize & (self.slots.len() - 1)));
+    }
+
+    /// Almost half of the windows reach into a second line, which matters if the table is not in cache.
+    #[inline(always)]
+    pub fn prefetch_window(&self, hash: u64) {
+        self.prefetch_slot(hash);
+        self.prefetch_slot(hash.wrapping_add(WINDOW as u64 - 1));
     }
 
     /// The record that probably has this hash, found without a branch among the first slots.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::Footer;
@@ -13,7 +13,7 @@ use crate::key::KeySchema;
 use crate::prior::{Assigner, Model};
 use crate::read::Request;
 use crate::reduce::Block;
-use crate::special::lanes::all_finite;
+use crate::special::lanes::{all_finite, bits_where};
 use crate::write::unclashed;
 
 /// Where a column's numbers come from.
@@ -171,15 +171,10 @@ impl Table {
     /// The rows of a block, and how many of its groups are unpooled.
     pub fn rows(&self, block: Block) -> Result<(RecordBatch, usize)> {
         let Some((assigner, kernel)) = &self.model else { return Ok((RecordBatch::new_empty(self.schema.clone()), 0)) };
-        let (rows, populations) = (block.n.len(), assigner.populations_of(&block.keys)?);
-        let mut priors = vec![0.0; rows];
-        let pooled = BooleanBuffer::collect_bool(rows, |row| {
-            let prior = assigner.prior_of(populations[row], block.stats(row));
-            priors[row] = prior as u32 as f64;
-            prior % 2 == 0
-        });
+        let (rows, priors) = (block.n.len(), assigner.priors_of(&block)?);
+        let pooled = bits_where(&priors, |prior| (prior + (1u64 << 52) as f64).to_bits().is_multiple_of(2));
         let mut computed = kernel.run([&block.n, &block.mean, &block.m2, &priors])?.into_iter();
-        let above = |least: f64| Some(NullBuffer::new(BooleanBuffer::collect_bool(rows, |row| block.n[row] > least)));
+        let above = |least: f64| Some(NullBuffer::new(bits_where(&block.n, |n| n > least)));
         let mut arrays = block.keys.clone();
         for (column, field) in self.columns.iter().zip(&self.schema.fields()[block.keys.len()..]) {
             let array: ArrayRef = match column.content {

@@ -18,7 +18,7 @@ use crate::predict::Map;
 use crate::read::{Batch, Chunk, Scan, numbers};
 use crate::reduce::{RowCounts, usable};
 use crate::result::Footer;
-use crate::special::lanes::all_finite;
+use crate::special::lanes::{all_finite, bits_where};
 use crate::write::unclashed;
 
 #[derive(Default)]
@@ -97,7 +97,7 @@ impl<'a> Scorer<'a> {
         let Predictions { keys, n, centres, scales, df, expected } = predictions;
         let (column, mut counts) = (numbers(&batch.values[0])?, RowCounts::default());
         let (values, rows) = (usable(&column, &self.footer.value, self.footer.transform, &mut counts)?, column.len());
-        let is_usable = BooleanBuffer::collect_bool(rows, |row| !values[row].is_nan());
+        let is_usable = bits_where(&values, |value| !value.is_nan());
         let harmless: Vec<f64> =
             values.iter().zip(&centres).map(|(&value, &centre)| if value.is_nan() { centre } else { value }).collect();
         let [mut p_values, mut log_densities] =
@@ -117,7 +117,7 @@ impl<'a> Scorer<'a> {
             return Err(Error::Data(format!("the score of a row of group {group} overflows")));
         }
 
-        let is_below = |level: f64| &BooleanBuffer::collect_bool(rows, |row| p_values[row] < level) & &is_usable;
+        let is_below = |level: f64| &bits_where(&p_values, |p_value| p_value < level) & &is_usable;
         let (below, kept) =
             (TAIL_LEVELS.map(|level| is_below(level).count_set_bits() as u64), self.below.map(is_below));
         let unseen = n.iter().filter(|&&n| n == 0.0).count() as u64;

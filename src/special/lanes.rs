@@ -5,8 +5,9 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, SQRT_2};
 
+use arrow::buffer::BooleanBuffer;
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, f64x8, u64x8};
+use fearless_simd::{Level, dispatch, f64x8, u8x64, u64x8};
 use fearless_simd_macros::simd;
 
 pub type Lanes<S> = f64x8<S>;
@@ -117,6 +118,37 @@ pub fn all_finite(values: &[f64]) -> bool {
 #[simd]
 fn each_finite<S: Simd>(_: S, values: &[f64]) -> bool {
     values.iter().fold(true, |all, value| all & value.is_finite())
+}
+
+/// A bit for each item that passes a test. Unlike Arrow's `collect_bool`, it compiles to vector comparisons.
+pub fn bits_where<T: Copy>(items: &[T], test: impl Fn(T) -> bool) -> BooleanBuffer {
+    BooleanBuffer::new(dispatch!(Level::new(), simd => test_each(simd, items, test)).into(), 0, items.len())
+}
+
+#[simd]
+fn test_each<S: Simd, T: Copy>(simd: S, items: &[T], test: impl Fn(T) -> bool) -> Vec<u64> {
+    let mut words = vec![0; items.len().div_ceil(64)];
+    for (word, some) in words.iter_mut().zip(items.chunks(64)) {
+        let mut passed = [0; 64];
+        match some.first_chunk::<64>() {
+            Some(whole) => passed.iter_mut().zip(whole).for_each(|(flag, &item)| *flag = u8::from(test(item))),
+            None => passed.iter_mut().zip(some).for_each(|(flag, &item)| *flag = u8::from(test(item))),
+        }
+        *word = (!u8x64::from_slice(simd, &passed).simd_eq(0)).to_bitmask();
+    }
+    words
+}
+
+/// The least of those that are not NaN, or else infinity.
+pub fn least(values: &[f64]) -> f64 {
+    dispatch!(Level::new(), simd => {
+        let mut least = splat(simd, f64::INFINITY);
+        for start in (0..values.len()).step_by(LANES) {
+            let some = load(simd, values, start);
+            least = some.simd_lt(least).select(some, least);
+        }
+        least.reduce_min()
+    })
 }
 
 #[cfg(test)]

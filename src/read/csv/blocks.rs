@@ -1,13 +1,16 @@
 //! Cuts text into blocks of whole records, minding line breaks inside quotes.
 
+use std::hint::select_unpredictable;
 use std::io::Read;
 use std::ops::Deref;
 
 use arrow::buffer::Buffer;
-use memchr::{memchr, memchr_iter, memrchr2};
+use fearless_simd::{Level, dispatch};
+use memchr::memchr_iter;
 
 use super::Stream;
 use super::dialect::Dialect;
+use super::marks::{Marker, STEP_BYTES};
 use crate::error::{Error, Result};
 
 const BLOCK_BYTES: usize = 4 << 20;
@@ -85,24 +88,15 @@ impl Iterator for Blocks<'_> {
 }
 
 /// Where the last whole record ends, and whether the text ends inside quotes.
-/// As in the parser, a quote opens only at the start of a cell, and two in a row stand for one.
 fn last_record_end(text: &[u8], delimiter: u8) -> (usize, bool) {
-    let (mut end, mut position, mut just_closed) = (0, 0, false);
-    loop {
-        let quote = memchr(b'"', &text[position..]).map_or(text.len(), |found| position + found);
-        end = memrchr2(b'\n', b'\r', &text[position..quote]).map_or(end, |found| position + found + 1);
-        if quote == text.len() {
-            return (end, false);
+    dispatch!(Level::new(), simd => {
+        let (mut marker, mut end) = (Marker::new(delimiter), 0);
+        for start in (0..text.len()).step_by(STEP_BYTES) {
+            let ends = marker.step(simd, &text[start..]).record_ends;
+            end = select_unpredictable(ends == 0, end, start + STEP_BYTES - ends.leading_zeros() as usize);
         }
-        let opens =
-            quote == 0 || [delimiter, b'\n', b'\r'].contains(&text[quote - 1]) || (just_closed && quote == position);
-        position = match memchr(b'"', &text[quote + 1..]) {
-            _ if !opens => quote + 1,
-            Some(found) => quote + found + 2,
-            None => return (end, true),
-        };
-        just_closed = opens;
-    }
+        (end, marker.in_quotes)
+    })
 }
 
 #[cfg(test)]
@@ -118,7 +112,7 @@ mod tests {
         let mut cuts = 0;
         for _ in 0..5_000 {
             let text: Vec<u8> =
-                (0..rng.random_range(1..24)).map(|_| *b"a,\"\"\n\r".choose(&mut rng).unwrap()).collect();
+                (0..rng.random_range(1..200)).map(|_| *b"a,\"\"\n\r".choose(&mut rng).unwrap()).collect();
             let (end, _) = last_record_end(&text[..rng.random_range(0..=text.len())], b',');
             assert_eq!(
                 [parse(&text[..end]), parse(&text[end..])].concat(),

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod dialect;
+mod marks;
 mod number;
 mod records;
 
@@ -170,9 +171,10 @@ type Column<'a> = Result<ArrayRef, (&'a Row, &'static str)>;
 
 fn numbers<'a>(records: &Records, rows: &'a [Row], place: usize, dialect: &Dialect) -> Column<'a> {
     let (mut numbers, mut nulls) = (vec![0.0; rows.len()], NullBufferBuilder::new(rows.len()));
+    let (bytes, Dialect { decimal, delimiter, .. }) = (&records.bytes[..], dialect);
     for (row, number) in rows.iter().zip(&mut numbers) {
-        let cell = &records.bytes[records.place(row, place)];
-        let found = number::parse(cell, dialect.decimal, dialect.delimiter).map_err(|cause| (row, cause))?;
+        let found =
+            number::parse(&bytes[records.place(row, place)], *decimal, *delimiter).map_err(|cause| (row, cause))?;
         *number = found.unwrap_or(0.0);
         nulls.append(found.is_some());
     }
@@ -180,17 +182,17 @@ fn numbers<'a>(records: &Records, rows: &'a [Row], place: usize, dialect: &Diale
 }
 
 fn texts<'a>(records: &Records, rows: &'a [Row], place: usize) -> Column<'a> {
-    let mut nulls = NullBufferBuilder::new(rows.len());
+    let (bytes, mut nulls) = (&records.bytes[..], NullBufferBuilder::new(rows.len()));
     let Ok(views) = Views::new(records.bytes.clone(), rows.len(), |row| {
         let mut cell = records.place(&rows[row], place);
-        if let guarded @ [b'\'', ..] = &records.bytes[cell.clone()] {
+        if let guarded @ [b'\'', ..] = &bytes[cell.clone()] {
             cell.start = cell.end - str::from_utf8(guarded).map_or(guarded.len(), |text| unguard(text).len());
         }
         nulls.append(!cell.is_empty());
         Ok::<_, Infallible>(cell)
     });
     let texts = views.into_text(nulls.finish()).map_err(|_| {
-        let row = rows.iter().find(|row| str::from_utf8(&records.bytes[records.place(row, place)]).is_err());
+        let row = rows.iter().find(|row| str::from_utf8(&bytes[records.place(row, place)]).is_err());
         (row.expect("some cell is not text"), "is not UTF-8; save the file as UTF-8")
     })?;
     Ok(Arc::new(texts))

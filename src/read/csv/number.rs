@@ -1,5 +1,8 @@
 //! Numbers as people write them: 1234.5, 1,234.5, 1234,5 or 1.234,5.
 
+use lexical_core::ParseFloatOptions;
+use lexical_core::format::STANDARD;
+
 /// The decimal mark of a CSV file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Decimal {
@@ -9,11 +12,20 @@ pub enum Decimal {
     Comma,
 }
 
+const POINT: ParseFloatOptions = ParseFloatOptions::new();
+const COMMA: ParseFloatOptions = ParseFloatOptions::builder().decimal_point(b',').build_strict();
+
+/// A number without marks for thousands.
+#[inline(always)]
+fn plain(cell: &[u8], decimal: Decimal) -> Option<f64> {
+    lexical_core::parse_with_options::<_, STANDARD>(cell, if decimal == Decimal::Point { &POINT } else { &COMMA }).ok()
+}
+
 /// Reads a cell under one convention. Thousands, if marked, must come in threes.
 fn read(cell: &[u8], decimal: Decimal) -> Option<f64> {
     let (mark, separator) = if decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
     let text = str::from_utf8(cell).ok()?.trim();
-    let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
+    let whole = text.split_once(mark).map_or(text, |(whole, _)| whole);
     let separators = [separator, ' ', '\u{a0}', '\u{202f}', '\''];
     let mut groups = whole.trim_start_matches(['+', '-']).split(separators);
     let first = groups.next()?;
@@ -21,11 +33,8 @@ fn read(cell: &[u8], decimal: Decimal) -> Option<f64> {
     if whole.contains(separators) && !grouped {
         return None;
     }
-    let mut plain: String = whole.split(separators).collect();
-    if text.contains(mark) {
-        plain.extend([".", fraction]);
-    }
-    fast_float2::parse(plain).ok()
+    let digits: String = whole.split(separators).chain([&text[whole.len()..]]).collect();
+    plain(digits.as_bytes(), decimal)
 }
 
 /// The mark that a cell proves, by making sense under only one convention.
@@ -42,9 +51,9 @@ pub fn mark_shown(cell: &[u8]) -> Option<Decimal> {
 pub fn parse(cell: &[u8], decimal: Option<Decimal>, delimiter: u8) -> Result<Option<f64>, &'static str> {
     // Semicolons separate cells where commas are decimal marks, so there 1.234 may mean thousands.
     let usual = if delimiter == b';' { Decimal::Comma } else { Decimal::Point };
-    match fast_float2::parse(cell) {
-        Ok(number) if decimal.unwrap_or(usual) == Decimal::Point || !cell.contains(&b'.') => Ok(Some(number)),
-        _ => parse_unusual(cell.trim_ascii(), decimal, usual),
+    match plain(cell, decimal.unwrap_or(usual)) {
+        Some(number) => Ok(Some(number)),
+        None => parse_unusual(cell.trim_ascii(), decimal, usual),
     }
 }
 
@@ -79,6 +88,18 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn plain_numbers_are_those_of_the_standard_library() {
+        let mut rng = StdRng::seed_from_u64(6);
+        let pieces =
+            ["0", "7", "400", "9007199254740993", ".", ".", "-", "+", "e", "E", "NaN", "nan", "Inf", "infinity"];
+        for _ in 0..50_000 {
+            let cell: String = (0..rng.random_range(0..6)).map(|_| *pieces.choose(&mut rng).unwrap()).collect();
+            let [found, expected] = [plain(cell.as_bytes(), Decimal::Point), cell.parse().ok()];
+            assert_eq!(format!("{found:?}"), format!("{expected:?}"), "{cell:?}");
+        }
+    }
 
     #[test]
     fn random_cells_mean_the_same_with_their_marks_swapped() {

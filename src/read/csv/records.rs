@@ -4,18 +4,17 @@ use std::mem::replace;
 use std::ops::Range;
 
 use arrow::buffer::Buffer;
-use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
-use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x64};
+use csv_core::{Reader, ReaderBuilder};
+use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
 
-use crate::read::padded;
+use super::marks::{Marker, Marks, STEP_BYTES};
 
 pub struct Parser {
     text: Buffer,
     position: usize,
     delimiter: u8,
-    /// Only quotes need it. Without them, cells lie in the text as they are, and a vector search finds their ends.
+    /// For cells with quotes inside. The others lie in the text as they are.
     reader: Option<Reader>,
 }
 
@@ -55,77 +54,81 @@ fn widened(cell: &Range<u32>) -> Range<usize> {
     cell.start as usize..cell.end as usize
 }
 
-/// Makes a row of the cells that have none yet, unless they are blank.
 #[inline(always)]
-fn end_row(rows: &mut Vec<Row>, cells: &mut Vec<Range<u32>>, bytes: &[u8], text: Range<usize>) {
-    let first = rows.last().map_or(0, |row| row.cells.end);
-    if cells[first..].iter().all(|cell| bytes[widened(cell)].iter().all(u8::is_ascii_whitespace)) {
-        cells.truncate(first);
-    } else {
-        rows.push(Row { text, cells: first..cells.len() });
-    }
+fn are_blank(cells: &[Range<u32>], bytes: &[u8]) -> bool {
+    cells.iter().all(|cell| bytes[widened(cell)].iter().all(u8::is_ascii_whitespace))
 }
 
 impl Parser {
     /// The text is shorter than 2³² bytes.
     pub fn new(text: Buffer, delimiter: u8) -> Self {
-        let reader = memchr::memchr(b'"', &text).map(|_| ReaderBuilder::new().delimiter(delimiter).build());
-        // The reader would pass over a byte-order mark, so the search must too.
         let position = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-        Self { text, position, delimiter, reader }
+        Self { text, position, delimiter, reader: None }
     }
 
-    /// All records, `most` at a time.
+    /// All records, at most this many at a time.
     pub fn batches(mut self, most: usize) -> impl Iterator<Item = Records> {
-        std::iter::repeat_with(move || self.take(most)).take_while(|records| !records.rows.is_empty())
+        let batches = std::iter::from_fn(move || (self.position < self.text.len()).then(|| self.take(most)));
+        batches.filter(|records| !records.rows.is_empty())
     }
 
     fn take(&mut self, most: usize) -> Records {
-        match &mut self.reader {
-            Some(reader) => unquote(reader, &self.text, &mut self.position, most),
-            None => dispatch!(Level::new(), simd => split(simd, self, most)),
-        }
-    }
-}
-
-fn unquote(reader: &mut Reader, text: &[u8], position: &mut usize, most: usize) -> Records {
-    let (mut bytes, mut ends, mut cells, mut rows) = (vec![0; 1024], vec![0; 64], Vec::new(), Vec::new());
-    let (mut filled, mut ended, mut base, mut start) = (0, 0, 0, *position);
-    while rows.len() < most {
-        let (outcome, read, written, count) =
-            reader.read_record(&text[*position..], &mut bytes[filled..], &mut ends[ended..]);
-        (*position, filled, ended) = (*position + read, filled + written, ended + count);
-        match outcome {
-            ReadRecordResult::Record => {
-                let mut from = base;
-                cells.extend(ends[..ended].iter().map(|&end| replace(&mut from, base + end as u32)..base + end as u32));
-                end_row(&mut rows, &mut cells, &bytes, start..*position);
-                (ended, base, start) = (0, filled as u32, *position);
+        let (mut records, marker) = dispatch!(Level::new(), simd => split(simd, self, most));
+        let is_unclosed = marker.in_quotes && self.position == self.text.len();
+        if marker.has_escaped || is_unclosed {
+            self.unescape(&mut records);
+        } else if marker.has_quoted {
+            let bytes = &records.bytes[..];
+            for cell in &mut records.cells {
+                let quote = u32::from(bytes.get(cell.start as usize) == Some(&b'"'));
+                *cell = cell.start + quote..cell.end - quote;
             }
-            ReadRecordResult::OutputFull => bytes.resize(2 * bytes.len(), 0),
-            ReadRecordResult::OutputEndsFull => ends.resize(2 * ends.len(), 0),
-            ReadRecordResult::InputEmpty => {}
-            ReadRecordResult::End => break,
+        } else {
+            return records;
         }
+        records.rows.retain(|row| !are_blank(&records.cells[row.cells.clone()], &records.bytes));
+        records
     }
-    Records { bytes: bytes.into(), cells, rows }
+
+    /// Unquotes the cells of a copy, each within its place.
+    fn unescape(&mut self, records: &mut Records) {
+        let (text, mut copy) = (&records.bytes[..], records.bytes.to_vec());
+        for cell in records.cells.iter_mut().filter(|cell| text.get(cell.start as usize) == Some(&b'"')) {
+            *cell = match &text[widened(cell)] {
+                [_, inner @ .., b'"'] if memchr::memchr(b'"', inner).is_none() => cell.start + 1..cell.end - 1,
+                quoted => {
+                    let reader =
+                        self.reader.get_or_insert_with(|| ReaderBuilder::new().delimiter(self.delimiter).build());
+                    reader.reset();
+                    let (_, _, written) = reader.read_field(quoted, &mut copy[widened(cell)]);
+                    cell.start..cell.start + written as u32
+                }
+            };
+        }
+        records.bytes = copy.into();
+    }
 }
 
+/// The next records, with their quotes still on. The marker may have looked a little beyond them.
 #[simd]
-fn split<S: Simd>(simd: S, parser: &mut Parser, most: usize) -> Records {
-    let (base, mut cells, mut rows) = (parser.position, Vec::new(), Vec::new());
-    let (text, mut cell, mut row) = (&parser.text[base..], 0, 0);
-    'text: for start in (0..=text.len()).step_by(64) {
-        let bytes = u8x64::load_array_ref(simd, padded(&text[start..], &mut None));
+fn split<S: Simd>(simd: S, parser: &mut Parser, most: usize) -> (Records, Marker) {
+    let (base, mut cells, mut rows) = (parser.position, Vec::new(), Vec::<Row>::new());
+    let (text, mut marker, mut cell, mut row) = (&parser.text[base..], Marker::new(parser.delimiter), 0, 0);
+    'text: for start in (0..=text.len()).step_by(STEP_BYTES) {
+        let Marks { record_ends, cell_ends } = marker.step(simd, &text[start..]);
         let text_end = 1u64.unbounded_shl((text.len() - start) as u32);
-        let line_ends = (bytes.simd_eq(b'\n') | bytes.simd_eq(b'\r')).to_bitmask() | text_end;
-        let mut ends = line_ends | bytes.simd_eq(parser.delimiter).to_bitmask();
+        let (record_ends, mut ends) = (record_ends | text_end, cell_ends | text_end);
         while ends != 0 {
             let (bit, end) = (ends & ends.wrapping_neg(), start + ends.trailing_zeros() as usize);
             cells.push(cell as u32..end as u32);
             (cell, ends) = (text.len().min(end + 1), ends ^ bit);
-            if line_ends & bit != 0 {
-                end_row(&mut rows, &mut cells, text, base + replace(&mut row, cell)..base + cell);
+            if record_ends & bit != 0 {
+                let (first, place) = (rows.last().map_or(0, |row| row.cells.end), replace(&mut row, cell)..cell);
+                if are_blank(&cells[first..], text) {
+                    cells.truncate(first);
+                } else {
+                    rows.push(Row { text: base + place.start..base + place.end, cells: first..cells.len() });
+                }
                 if rows.len() == most {
                     break 'text;
                 }
@@ -133,7 +136,7 @@ fn split<S: Simd>(simd: S, parser: &mut Parser, most: usize) -> Records {
         }
     }
     parser.position += row;
-    Records { bytes: parser.text.slice_with_length(base, row), cells, rows }
+    (Records { bytes: parser.text.slice_with_length(base, row), cells, rows }, marker)
 }
 
 #[cfg(test)]
@@ -154,6 +157,23 @@ pub mod tests {
     fn a_leading_byte_order_mark_is_no_part_of_a_cell() {
         for text in ["\u{feff}a,b", "\u{feff}a,\"b\""] {
             assert_eq!(parse(text.as_bytes()), [[b"a", b"b"]]);
+        }
+    }
+
+    #[test]
+    fn random_quoted_cells_come_back() {
+        let mut rng = StdRng::seed_from_u64(4);
+        for letters in [&b"ab,\n"[..], b"abcdefgh,\r\n\""].repeat(200) {
+            let mut cell = || -> Vec<u8> {
+                [b'x']
+                    .into_iter()
+                    .chain((0..rng.random_range(0..70)).map(|_| *letters.choose(&mut rng).unwrap()))
+                    .collect()
+            };
+            let rows: Vec<_> = (0..7).map(|_| vec![cell(), Vec::new(), cell()]).collect();
+            let mut writer = csv::Writer::from_writer(Vec::new());
+            rows.iter().for_each(|row| writer.write_record(row).unwrap());
+            assert_eq!(parse(&writer.into_inner().unwrap()), rows);
         }
     }
 
