@@ -9,7 +9,7 @@ use fearless_simd_macros::simd;
 
 use super::{LONG_TAG, NULL_TAG, Storage, reinterpret};
 use crate::error::Result;
-use crate::read::{convert, is_text, mapped, null_rows, numbers};
+use crate::read::{convert, mapped, null_rows, numbers, to_views};
 
 const INLINE_BYTES: usize = arrow::array::MAX_INLINE_VIEW_LEN as usize;
 
@@ -119,10 +119,7 @@ impl Cells {
                 let cells = reinterpret(&convert(column, field)?, DataType::FixedSizeBinary(width))?;
                 Self::Fixed(cells.as_fixed_size_binary().clone())
             }
-            _ if is_text(column.data_type()) => {
-                Self::Bytes(cast(column, &DataType::Utf8View)?.as_string_view().clone().to_binary_view())
-            }
-            _ => Self::Bytes(cast(column, &DataType::BinaryView)?.as_binary_view().clone()),
+            _ => Self::Bytes(to_views(column)?),
         })
     }
 

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArr
 use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{
-    DataType, Decimal64Type, Field, FieldRef, Fields, Float32Type, Float64Type, Int64Type, TimeUnit,
+    DataType, Decimal64Type, Decimal128Type, Field, FieldRef, Fields, Float32Type, Float64Type, Int64Type, TimeUnit,
 };
 use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
@@ -172,6 +172,14 @@ pub fn numbers(array: &ArrayRef) -> Result<Float64Array> {
             let unit = 10f64.powi((*scale).into());
             return Ok(mapped(array.as_primitive::<Decimal64Type>(), |digits| digits as f64 / unit));
         }
+        DataType::Decimal128(_, scale @ 0..=22) => {
+            let unit = 10i128.pow(*scale as u32) as f64;
+            return Ok(mapped(
+                array.as_primitive::<Decimal128Type>(),
+                #[inline(always)]
+                |digits| quotient(digits, unit),
+            ));
+        }
         DataType::Duration(TimeUnit::Second) => 1.0,
         DataType::Duration(TimeUnit::Millisecond) => 1e3,
         DataType::Duration(TimeUnit::Microsecond) => 1e6,
@@ -182,6 +190,18 @@ pub fn numbers(array: &ArrayRef) -> Result<Float64Array> {
         }
     };
     Ok(mapped(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>(), |ticks| ticks as f64 / per_second))
+}
+
+/// The float nearest to digits / unit, unless that is all but a tie. Arrow goes through text, at 50 ns a value.
+#[inline(always)]
+fn quotient(digits: i128, unit: f64) -> f64 {
+    // Three parts that floats hold exactly, summed by Dekker's method into a rounded sum and what it lacks.
+    const PART: f64 = (1u64 << 43) as f64;
+    let part = |place: u32| ((digits.unsigned_abs() >> (43 * place)) as i64 & ((1 << 43) - 1)) as f64;
+    let add = |(sum, lack): (f64, f64), next: f64| (sum + next, lack + (next - ((sum + next) - sum)));
+    let (sum, lack) = add(add((part(2) * PART * PART, 0.0), part(1) * PART), part(0));
+    let rough = sum / unit;
+    (rough + (rough.mul_add(-unit, sum) + lack) / unit).copysign((digits >> 64) as i64 as f64)
 }
 
 /// Like Arrow's `unary`, but with the widest vector instructions.
@@ -198,5 +218,27 @@ pub fn mapped<A: ArrowPrimitiveType, B: ArrowPrimitiveType>(
 fn map_into<S: Simd, A: Copy, B>(_: S, values: &[A], results: &mut [B], map: impl Fn(A) -> B) {
     for (result, &value) in results.iter_mut().zip(values) {
         *result = map(value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Decimal128Array;
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn wide_decimals_become_the_floats_that_their_text_does() {
+        let mut rng = StdRng::seed_from_u64(7);
+        for scale in [0, 2, 9, 18, 22, 23, 38] {
+            let random = (0..20_000).map(|row| rng.random::<i128>() >> (1 + row % 127));
+            let round = (-999..999).map(|cents| cents * 10i128.pow(scale.clamp(2, 30) as u32 - 2));
+            let digits = Decimal128Array::from_iter_values(random.chain(round));
+            let column: ArrayRef = Arc::new(digits.clone().with_precision_and_scale(38, scale).unwrap());
+            for (digits, found) in digits.values().iter().zip(numbers(&column).unwrap().values()) {
+                assert_eq!(Ok(*found), format!("{digits}e-{scale}").parse());
+            }
+        }
     }
 }

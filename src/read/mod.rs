@@ -24,6 +24,7 @@ pub use self::input::{Input, Source};
 pub use self::parquet::{WRITER, footer, footer_text};
 use self::part::unify;
 pub use self::part::{Part, refuse_mixture};
+pub use self::views::to_views;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::storage::{Location, Object};
@@ -38,6 +39,8 @@ const CHUNK_WEIGHTS: (u64, u64) = (200_000, 800_000);
 const MOST_WEIGHT: u64 = 1 << 20;
 /// A weight of one stands for a row, or for this many bytes if that is more.
 const BYTES_PER_WEIGHT: u64 = 32;
+/// The files of a scan share this much memory for their footers. One that exceeds its share is read again.
+const MOST_FOOTER_BYTES: usize = 24 << 20;
 
 /// The columns to read.
 #[derive(Clone, Copy)]
@@ -112,7 +115,8 @@ impl Scan {
     /// Like `open`, but no files need be left to read.
     pub fn open_or_empty(sources: Vec<Source>, request: &Request, engine: &Engine) -> Result<Self> {
         let names: Vec<String> = sources.iter().map(|source| source.name.clone()).collect();
-        let open = |source| engine.advance(0).and_then(|()| Part::open(source, request));
+        let room = MOST_FOOTER_BYTES.min(engine.spare_bytes / 16) / sources.len().max(1);
+        let open = |source| engine.advance(0).and_then(|()| Part::open(source, request, room));
         let opened: Vec<Result<Option<Part>>> = sources.into_par_iter().map(open).collect();
         let left_out = names.iter().zip(&opened).filter(|(_, part)| matches!(part, Ok(None)));
         discover::note_left_out(left_out.map(|(name, _)| name), "empty or written by groupbayes", engine);

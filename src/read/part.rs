@@ -42,21 +42,22 @@ pub struct Part {
 
 impl Part {
     /// Reads the header. A file of our own gives `None`, unless it was named and has the wanted columns.
-    pub(super) fn open(source: Source, request: &Request) -> Result<Option<Self>> {
+    /// It may keep `room` bytes of a footer.
+    pub(super) fn open(source: Source, request: &Request, room: usize) -> Result<Option<Self>> {
         let named = source.object.clone().filter(|_| !source.found);
-        if let Some(part) = Self::open_unless_skipped(source, request)? {
+        if let Some(part) = Self::open_unless_skipped(source, request, room)? {
             return Ok(Some(part));
         }
         // A shell's glob also names what the previous run wrote.
         let is_output = |file: &Object| request.output.is_some_and(|out| out.absolute() == file.location.absolute());
         let Some(file) = named.filter(|file| !is_output(file)) else { return Ok(None) };
-        match Self::open_unless_skipped(Source::trusted(file)?, request) {
+        match Self::open_unless_skipped(Source::trusted(file)?, request, room) {
             Err(Error::Data(_)) => Ok(None),
             opened => Ok(opened?.map(|part| Self { is_own: true, ..part })),
         }
     }
 
-    fn open_unless_skipped(source: Source, request: &Request) -> Result<Option<Self>> {
+    fn open_unless_skipped(source: Source, request: &Request, room: usize) -> Result<Option<Self>> {
         let Source { name, object, content, skip_own, .. } = source;
         let partition = object.as_ref().map(|_| partition_values(&name)).unwrap_or_default();
         let opened = match content {
@@ -118,9 +119,9 @@ impl Part {
             }
             columns.push((Arc::new(field), origin));
         }
-        // A lone key stays encoded until its rows are combined.
-        if let (Body::Parquet(file), true) = (&mut body, request.rest || request.keys.len() > 1) {
-            file.weigh_expanded(&picks)?;
+        if let Body::Parquet(file) = &mut body {
+            // A lone key stays encoded until its rows are combined.
+            file.pick(&picks, request.rest || request.keys.len() > 1, room)?;
         }
         Ok(Some(Self { name, object, is_own: false, body, columns, places, picks }))
     }
@@ -139,7 +140,7 @@ impl Part {
 
     pub(super) fn weight(&self) -> Option<u64> {
         match &self.body {
-            Body::Parquet(file) => Some(file.weight(&self.picks)),
+            Body::Parquet(file) => Some(file.weight()),
             Body::Csv(file) => file.weight(),
             Body::Arrow(data) => data.weight(),
         }

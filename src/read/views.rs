@@ -1,14 +1,20 @@
 //! Arrays of text or bytes whose cells stay where they were read.
 
+use std::convert::Infallible;
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
-use arrow::array::{BinaryViewArray, MAX_INLINE_VIEW_LEN, StringViewArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, GenericStringArray, MAX_INLINE_VIEW_LEN, OffsetSizeTrait,
+    StringViewArray,
+};
 use arrow::buffer::{Buffer, NullBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use parquet::utf8::check_valid_utf8;
 
-use super::padded;
+use super::{is_text, padded};
 
 const INLINE_BYTES: usize = MAX_INLINE_VIEW_LEN as usize;
 /// By a cell's length, the bits of its view that hold that length and its first bytes. The last is for long cells.
@@ -76,9 +82,49 @@ impl Views {
     }
 }
 
+/// Text or bytes in any layout, as views of bytes.
+pub fn to_views(column: &ArrayRef) -> Result<BinaryViewArray, ArrowError> {
+    let quick = match column.data_type() {
+        DataType::Utf8 => between_offsets(column.as_string::<i32>()),
+        DataType::LargeUtf8 => between_offsets(column.as_string::<i64>()),
+        _ => None,
+    };
+    Ok(match quick {
+        Some(views) => views,
+        None if is_text(column.data_type()) => {
+            cast(column, &DataType::Utf8View)?.as_string_view().clone().to_binary_view()
+        }
+        None => cast(column, &DataType::BinaryView)?.as_binary_view().clone(),
+    })
+}
+
+/// Arrow's cast branches on each cell's length, which takes a third of a fit of a data frame.
+fn between_offsets<O: OffsetSizeTrait>(texts: &GenericStringArray<O>) -> Option<BinaryViewArray> {
+    let offsets = texts.value_offsets();
+    let place = |row: usize| (offsets[row] - offsets[0]).as_usize();
+    let length = u32::try_from(place(texts.len())).ok()?;
+    let bytes = texts.values().slice_with_length(offsets[0].as_usize(), length as usize);
+    let Ok(views) = Views::new(bytes, texts.len(), |row| Ok::<_, Infallible>(place(row)..place(row + 1)));
+    Some(views.into_binary(texts.nulls().cloned()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_slice_of_any_layout_gives_its_cells() {
+        let cells =
+            [Some("more than twelve bytes"), None, Some(""), Some("né"), Some("twelve bytes"), Some("thirteen bytes")];
+        for layout in [DataType::Utf8, DataType::LargeUtf8, DataType::Utf8View, DataType::Binary] {
+            let column = cast(&StringViewArray::from_iter(cells), &layout).unwrap();
+            for (start, end) in (0..=cells.len()).flat_map(|end| (0..=end).map(move |start| (start, end))) {
+                let views = to_views(&column.slice(start, end - start)).unwrap();
+                views.to_data().validate_full().unwrap();
+                assert!(views.iter().eq(cells[start..end].iter().map(|cell| cell.map(str::as_bytes))));
+            }
+        }
+    }
 
     #[test]
     fn a_cell_is_text_exactly_if_its_own_bytes_are() {
@@ -88,7 +134,7 @@ mod tests {
                 let expected = str::from_utf8(&bytes[start..end]).ok().map(|text| StringViewArray::from(vec![text]));
                 let found = views.into_text(None).ok();
                 assert_eq!(found, expected, "{start}..{end}");
-                found.iter().for_each(|array| arrow::array::Array::to_data(array).validate_full().unwrap());
+                found.iter().for_each(|array| array.to_data().validate_full().unwrap());
             }
         }
     }

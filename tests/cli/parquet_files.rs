@@ -176,9 +176,12 @@ fn every_cell_survives_any_layout_of_pages() {
         typed(typed(words(|number| format!("{number:7}")), &Binary), &FixedSizeBinary(7)),
     ];
     columns.extend([Int8, UInt8, Int16, UInt16, Boolean].map(|data_type| typed(small(), &data_type)));
-    let wide =
-        [Int32, UInt32, Int64, UInt64, Float32, Date32, Decimal128(9, 2), Timestamp(TimeUnit::Microsecond, None)];
+    let wide = [Int32, UInt32, Int64, UInt64, Float32, Date32, Timestamp(TimeUnit::Microsecond, None)];
     columns.extend(wide.map(|data_type| typed(ints(numbers.clone()), &data_type)));
+    // Of four bytes, eight, eleven and sixteen.
+    let signed = || words(|number| format!("{}.25", (number - 500) * 7));
+    let decimals = [Decimal128(9, 2), Decimal128(18, 9), Decimal128(25, 15), Decimal128(38, 30)];
+    columns.extend(decimals.map(|data_type| typed(signed(), &data_type)));
     columns.extend(columns.clone().iter().map(|column| nullif(column, &is_null).unwrap()));
     let names: Vec<String> = (0..columns.len()).map(|place| format!("c{place}")).collect();
     let scored = [("group", small()), ("value", typed(small(), &Float64))];
@@ -197,6 +200,35 @@ fn every_cell_survives_any_layout_of_pages() {
             }
         }
     }
+}
+
+#[test]
+fn values_that_resemble_a_page_header_are_only_values() {
+    // In Thrift, these bytes begin the header of a page of 128 MiB. Threads skip pages in so large a row group.
+    let (key, rows) = (i64::from_le_bytes([0x15, 0, 0x15, 0xff, 0xff, 0xff, 0x7f, 0]), 3_000_000);
+    let (dir, layout) = (Dir::new(), WriterProperties::builder().set_dictionary_enabled(false));
+    dir.parquet_with("in.parquet", &row_batch(&vec![(key, 1.0); rows]), layout.set_max_row_group_row_count(None));
+    let fit = dir.fit_given("in.parquet --threads 2");
+    assert_eq!((fit.texts("group"), fit.numbers("n")), (vec![key.to_string()], vec![rows as f64]));
+}
+
+#[test]
+fn a_column_without_leaves_does_not_shift_the_others() {
+    let message =
+        "message rows { optional group nothing {} required int64 other; required int64 group; required int64 value; }";
+    let schema = Arc::new(parse_message_type(message).unwrap());
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema, Default::default()).unwrap();
+    let mut row_group = writer.next_row_group().unwrap();
+    for cells in [[1, 2], [7, 7], [10, 30]] {
+        let mut column = row_group.next_column().unwrap().unwrap();
+        column.typed::<Int64Type>().write_batch(&cells, None, None).unwrap();
+        column.close().unwrap();
+    }
+    row_group.close().unwrap();
+    let dir = Dir::new();
+    dir.write("in.parquet", writer.into_inner().unwrap());
+    let fit = dir.fit_given("in.parquet");
+    assert_eq!([fit.numbers("group"), fit.numbers("sample_mean")], [[7.0], [20.0]]);
 }
 
 #[test]

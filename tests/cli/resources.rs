@@ -115,6 +115,16 @@ fn each_row_group_may_code_the_same_keys_differently() {
 }
 
 #[test]
+fn long_keys_may_come_again_in_many_small_row_groups() {
+    // Few enough to stay in a cache, drifting through it, and too many for it.
+    for (near, rows_per_key) in [(300, i64::MAX), (300, 6), (40_000, i64::MAX)] {
+        let ids: Vec<i64> = (0..).zip(random_keys(60_000, near)).map(|(row, id)| id + row / rows_per_key).collect();
+        let ids: Vec<i64> = ids.chunks(500).flat_map(|some| some.repeat(4)).collect();
+        assert_right_and_repeatable(&ids, vec![("group", mixed_strings(&ids))], 2_000);
+    }
+}
+
+#[test]
 fn numeric_keys_stay_apart_whether_small_large_or_null() {
     let (least, most) = (i64::from(i32::MIN), i64::from(i32::MAX));
     let edges = [0, -1, least, most, least - 1, most + 1, 1 << 32, i64::MIN].map(Some);
@@ -163,6 +173,11 @@ fn groups_without_usable_values_are_kept_however_rows_are_combined() {
             dir.fit_given("in.parquet").assert_column("n", &expected, 0.0);
         }
     }
+    let (dir, ids) = (Dir::new(), (0..100_000).map(|row| row % 50));
+    let values = floats(ids.clone().map(|id| (id % 5 != 0).then_some(0.0)));
+    let rows = batch([("group", texts(ids.map(|id| format!("{id:040}")))), ("value", values)]);
+    dir.parquet_with("in.parquet", &rows, WriterProperties::builder().set_max_row_group_row_count(Some(1_000)));
+    dir.fit_given("in.parquet").assert_column("n", &[0.0, 2_000.0, 2_000.0, 2_000.0, 2_000.0].repeat(10), 0.0);
 }
 
 #[test]

@@ -38,6 +38,8 @@ def pandas_categories(table, path):
 WRITERS = {
     "pyarrow.parquet": pq.write_table,
     "pyarrow-brotli.parquet": partial(pq.write_table, compression="brotli"),
+    "pyarrow-gzip-v1.parquet": partial(pq.write_table, compression="gzip", data_page_version="1.0"),
+    "pyarrow-gzip-v2.parquet": partial(pq.write_table, compression="gzip", data_page_version="2.0"),
     "pyarrow-v2-checksums.parquet": partial(pq.write_table, data_page_version="2.0", write_page_checksum=True),
     "pyarrow-fallback.parquet": partial(pq.write_table, dictionary_pagesize_limit=512, data_page_size=1024),
     "pyarrow-delta-length.parquet": plain_pyarrow(column_encoding={"tailnum": "DELTA_LENGTH_BYTE_ARRAY"}),
@@ -69,6 +71,7 @@ KEYS = [
     pa.array([dt.date(1, 1, 1), dt.date(1970, 1, 1), dt.date(9999, 12, 31)]),
     pa.array([-1, 0, 1_700_000_000_000_000], pa.timestamp("us", "Europe/Paris")),
     pa.array([Decimal("-1.25"), Decimal("1.25")], pa.decimal128(9, 2)),
+    pa.array([Decimal(10**38 - 1), Decimal(1 - 10**38), Decimal(-1)], pa.decimal128(38, 0)),
     pa.array([Decimal(10**60), Decimal(10**60 + 1), Decimal(-(10**60))], pa.decimal256(70, 2)),
     pa.array([uuid.UUID(int=0).bytes, uuid.UUID(int=2**128 - 1).bytes], pa.uuid()),
     pa.array([b"", b"\0", b"\xff\xfe"]),
@@ -79,7 +82,7 @@ VALUES = [
     pa.array([True, False, True]),
     *(
         pa.array([Decimal(10**digits - 1) / 100, Decimal(-(10**digits) // 3) / 100, None], pa.decimal128(digits, 2))
-        for digits in (2, 4, 6, 9, 11, 14, 16, 18)
+        for digits in (2, 4, 6, 9, 11, 14, 16, 18, 19, 27)
     ),
     pa.array([Decimal(10**60), Decimal(-3 * 10**59), Decimal("0.25")], pa.decimal256(70, 2)),
 ]
@@ -115,6 +118,14 @@ def test_keys_keep_their_type(fit, tmp_path, keys):
     result = fit(tmp_path / "rows.parquet", *UNIT_PRIOR).table
     assert result["group"].type == keys.type
     assert_summarises(result, rows)
+
+
+@pytest.mark.parametrize("dictionary", [False, True])
+def test_the_timestamps_of_spark_keep_their_instants(fit, tmp_path, dictionary):
+    days = [dt.datetime(1, 1, 1), dt.datetime(1969, 12, 31, 23, 59, 59, 999_999), dt.datetime(9999, 12, 31, 1), None]
+    rows = small_table(0).set_column(0, "group", pa.array(days * 15, pa.timestamp("us")))
+    pq.write_table(rows, tmp_path / "rows.parquet", use_deprecated_int96_timestamps=True, use_dictionary=dictionary)
+    assert_summarises(fit(tmp_path / "rows.parquet", *UNIT_PRIOR).table, rows)
 
 
 @pytest.mark.parametrize("values", VALUES, ids=lambda array: str(array.type))

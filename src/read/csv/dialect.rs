@@ -41,7 +41,7 @@ impl Dialect {
                 header.truncate(header.iter().rposition(|name| !name.trim().is_empty()).map_or(0, |last| last + 1));
                 let matched = wanted.iter().filter(|wanted| header.iter().any(|name| same_name(name, wanted))).count();
                 let rank = (matched, header.len().min(2), Reverse(row), header.len(), Reverse(candidates.len()));
-                candidates.push((rank, delimiter, header, record.text.end));
+                candidates.push((rank, delimiter, header, record.text().end));
                 if matched == wanted.len() && rank.1 == 2 {
                     break;
                 }

@@ -11,6 +11,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::sync::{Arc, Mutex};
 
 use arrow::array::{ArrayRef, Float64Array, NullBufferBuilder};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Fields};
 
 use self::blocks::{Block, Blocks};
@@ -22,10 +23,13 @@ use super::input::{Stored, Text};
 use super::views::Views;
 use super::{BATCH_ROWS, BYTES_PER_WEIGHT, Emit, Pick, Piece, Pieces, Request, Role};
 use crate::error::{Error, Result};
+use crate::special::lanes::bits_where;
 use crate::words::counted;
 
 /// The header must end within this many bytes.
 const HEAD_BYTES: u64 = 256 << 10;
+/// A batch of text also holds the columns that nobody wants, so fewer rows stay in cache.
+const BATCH_RECORDS: usize = BATCH_ROWS / 2;
 
 type Stream = Box<dyn Read + Send>;
 
@@ -112,9 +116,9 @@ impl CsvFile {
     }
 
     fn parse(&self, name: &str, block: Block, picks: &[Pick], emit: Emit) -> Result<()> {
-        for records in Parser::new(block.text.clone(), self.dialect.delimiter).batches(BATCH_ROWS) {
+        for records in Parser::new(block.text.clone(), self.dialect.delimiter).batches(BATCH_RECORDS) {
             emit(self.columns(&records, picks).map_err(|(row, cause)| {
-                Error::data(name, format!("line {}: {cause}", block.line_at(row.text.start)))
+                Error::data(name, format!("line {}: {cause}", block.line_at(row.text().start)))
             })?)?;
         }
         Ok(())
@@ -146,7 +150,7 @@ impl CsvFile {
         faults.extend(misfits.first().map(|row| {
             (row, format!("it has {}, but the header has {}", counted(row.len() as u64, "cell"), header.len()))
         }));
-        faults.into_iter().min_by_key(|(row, _)| row.text.start).map_or(Ok(columns), Err)
+        faults.into_iter().min_by_key(|(row, _)| row.text().start).map_or(Ok(columns), Err)
     }
 }
 
@@ -182,16 +186,16 @@ fn numbers<'a>(records: &Records, rows: &'a [Row], place: usize, dialect: &Diale
 }
 
 fn texts<'a>(records: &Records, rows: &'a [Row], place: usize) -> Column<'a> {
-    let (bytes, mut nulls) = (&records.bytes[..], NullBufferBuilder::new(rows.len()));
-    let Ok(views) = Views::new(records.bytes.clone(), rows.len(), |row| {
-        let mut cell = records.place(&rows[row], place);
-        if let guarded @ [b'\'', ..] = &bytes[cell.clone()] {
-            cell.start = cell.end - str::from_utf8(guarded).map_or(guarded.len(), |text| unguard(text).len());
-        }
-        nulls.append(!cell.is_empty());
-        Ok::<_, Infallible>(cell)
-    });
-    let texts = views.into_text(nulls.finish()).map_err(|_| {
+    let bytes = &records.bytes[..];
+    let mut cells: Vec<_> =
+        rows.iter().map(|row| records.place(row, place)).map(|cell| (cell.start, cell.end)).collect();
+    for (start, end) in cells.iter_mut().filter(|(start, _)| bytes.get(*start) == Some(&b'\'')) {
+        *start = str::from_utf8(&bytes[*start..*end]).map_or(*start, |text| *end - unguard(text).len());
+    }
+    let nulls = NullBuffer::new(bits_where(&cells, |(start, end)| start < end));
+    let Ok(views) =
+        Views::new(records.bytes.clone(), rows.len(), |row| Ok::<_, Infallible>(cells[row].0..cells[row].1));
+    let texts = views.into_text(Some(nulls).filter(|nulls| nulls.null_count() > 0)).map_err(|_| {
         let row = rows.iter().find(|row| str::from_utf8(&bytes[records.place(row, place)]).is_err());
         (row.expect("some cell is not text"), "is not UTF-8; save the file as UTF-8")
     })?;

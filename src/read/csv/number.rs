@@ -51,9 +51,10 @@ pub fn mark_shown(cell: &[u8]) -> Option<Decimal> {
 pub fn parse(cell: &[u8], decimal: Option<Decimal>, delimiter: u8) -> Result<Option<f64>, &'static str> {
     // Semicolons separate cells where commas are decimal marks, so there 1.234 may mean thousands.
     let usual = if delimiter == b';' { Decimal::Comma } else { Decimal::Point };
+    let cell = cell.trim_ascii();
     match plain(cell, decimal.unwrap_or(usual)) {
         Some(number) => Ok(Some(number)),
-        None => parse_unusual(cell.trim_ascii(), decimal, usual),
+        None => parse_unusual(cell, decimal, usual),
     }
 }
 
@@ -96,8 +97,10 @@ mod tests {
             ["0", "7", "400", "9007199254740993", ".", ".", "-", "+", "e", "E", "NaN", "nan", "Inf", "infinity"];
         for _ in 0..50_000 {
             let cell: String = (0..rng.random_range(0..6)).map(|_| *pieces.choose(&mut rng).unwrap()).collect();
-            let [found, expected] = [plain(cell.as_bytes(), Decimal::Point), cell.parse().ok()];
-            assert_eq!(format!("{found:?}"), format!("{expected:?}"), "{cell:?}");
+            for (decimal, mark) in [(Decimal::Point, "."), (Decimal::Comma, ",")] {
+                let [found, expected] = [plain(cell.replace('.', mark).as_bytes(), decimal), cell.parse().ok()];
+                assert_eq!(format!("{found:?}"), format!("{expected:?}"), "{cell:?}");
+            }
         }
     }
 

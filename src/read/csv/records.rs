@@ -1,6 +1,5 @@
 //! Splits text into cells, many records at a time.
 
-use std::mem::replace;
 use std::ops::Range;
 
 use arrow::buffer::Buffer;
@@ -27,12 +26,16 @@ pub struct Records {
 }
 
 pub struct Row {
-    /// Its place in the text, perhaps with empty lines before it.
-    pub text: Range<usize>,
-    cells: Range<usize>,
+    text: Range<u32>,
+    cells: Range<u32>,
 }
 
 impl Row {
+    /// Its place in the text.
+    pub fn text(&self) -> Range<usize> {
+        widened(&self.text)
+    }
+
     pub fn len(&self) -> usize {
         self.cells.len()
     }
@@ -42,7 +45,7 @@ impl Records {
     /// Where one of a row's cells lies in the bytes.
     #[inline(always)]
     pub fn place(&self, row: &Row, column: usize) -> Range<usize> {
-        widened(&self.cells[row.cells.start + column])
+        widened(&self.cells[row.cells.start as usize + column])
     }
 
     pub fn cells(&self, row: &Row) -> impl Iterator<Item = &[u8]> {
@@ -52,11 +55,6 @@ impl Records {
 
 fn widened(cell: &Range<u32>) -> Range<usize> {
     cell.start as usize..cell.end as usize
-}
-
-#[inline(always)]
-fn are_blank(cells: &[Range<u32>], bytes: &[u8]) -> bool {
-    cells.iter().all(|cell| bytes[widened(cell)].iter().all(u8::is_ascii_whitespace))
 }
 
 impl Parser {
@@ -83,10 +81,10 @@ impl Parser {
                 let quote = u32::from(bytes.get(cell.start as usize) == Some(&b'"'));
                 *cell = cell.start + quote..cell.end - quote;
             }
-        } else {
-            return records;
         }
-        records.rows.retain(|row| !are_blank(&records.cells[row.cells.clone()], &records.bytes));
+        let (bytes, cells) = (&records.bytes[..], &records.cells[..]);
+        let is_blank = |cell| bytes[widened(cell)].iter().all(u8::is_ascii_whitespace);
+        records.rows.retain(|row| !cells[widened(&row.cells)].iter().all(is_blank));
         records
     }
 
@@ -112,31 +110,46 @@ impl Parser {
 /// The next records, with their quotes still on. The marker may have looked a little beyond them.
 #[simd]
 fn split<S: Simd>(simd: S, parser: &mut Parser, most: usize) -> (Records, Marker) {
-    let (base, mut cells, mut rows) = (parser.position, Vec::new(), Vec::<Row>::new());
-    let (text, mut marker, mut cell, mut row) = (&parser.text[base..], Marker::new(parser.delimiter), 0, 0);
-    'text: for start in (0..=text.len()).step_by(STEP_BYTES) {
-        let Marks { record_ends, cell_ends } = marker.step(simd, &text[start..]);
-        let text_end = 1u64.unbounded_shl((text.len() - start) as u32);
-        let (record_ends, mut ends) = (record_ends | text_end, cell_ends | text_end);
-        while ends != 0 {
-            let (bit, end) = (ends & ends.wrapping_neg(), start + ends.trailing_zeros() as usize);
-            cells.push(cell as u32..end as u32);
-            (cell, ends) = (text.len().min(end + 1), ends ^ bit);
-            if record_ends & bit != 0 {
-                let (first, place) = (rows.last().map_or(0, |row| row.cells.end), replace(&mut row, cell)..cell);
-                if are_blank(&cells[first..], text) {
-                    cells.truncate(first);
-                } else {
-                    rows.push(Row { text: base + place.start..base + place.end, cells: first..cells.len() });
-                }
-                if rows.len() == most {
-                    break 'text;
-                }
+    let (base, mut rows) = (parser.position, Vec::with_capacity(most));
+    let (text, mut marker) = (&parser.text[base..], Marker::new(parser.delimiter));
+    // Where each cell starts, and one more; then where the next row starts, in the text and among the cells.
+    let (mut starts, mut row, mut first) = (Vec::with_capacity(4 * most), 0, 0);
+    starts.push(0);
+    'text: for step in (0..=text.len()).step_by(STEP_BYTES) {
+        let Marks { record_ends, cell_ends } = marker.step(simd, &text[step..]);
+        let text_end = 1u64.unbounded_shl((text.len() - step) as u32);
+        let (mut record_ends, cell_ends, earlier) = (record_ends | text_end, cell_ends | text_end, starts.len());
+        push_places(&mut starts, cell_ends, step as u32 + 1);
+        while record_ends != 0 {
+            let end = step + record_ends.trailing_zeros() as usize;
+            let last = earlier + (cell_ends & (record_ends - 1) & !record_ends).count_ones() as usize;
+            let next = text.len().min(end + 1);
+            if end > row {
+                rows.push(Row { text: (base + row) as u32..(base + next) as u32, cells: first as u32..last as u32 });
+            }
+            (row, first, record_ends) = (next, last, record_ends & (record_ends - 1));
+            if rows.len() == most {
+                break 'text;
             }
         }
     }
     parser.position += row;
+    let cells = starts.iter().zip(&starts[1..=first]).map(|(&start, &next)| start..next - 1).collect();
     (Records { bytes: parser.text.slice_with_length(base, row), cells, rows }, marker)
+}
+
+/// Appends the place of each bit that is set. Writing eight at a time saves a mispredicted branch.
+#[inline(always)]
+fn push_places(places: &mut Vec<u32>, mut bits: u64, base: u32) {
+    let length = places.len() + bits.count_ones() as usize;
+    while bits != 0 {
+        let mut eight = [0; 8];
+        for place in &mut eight {
+            (*place, bits) = (base + bits.trailing_zeros(), bits & bits.wrapping_sub(1));
+        }
+        places.extend_from_slice(&eight);
+    }
+    places.truncate(length);
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::Schema;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection,
@@ -12,10 +12,10 @@ use parquet::arrow::arrow_reader::{
 use parquet::errors::Result as ParquetResult;
 
 use super::flat::FlatColumn;
+use super::miscounted;
 use super::pages::Pages;
-use super::{damaged, miscounted, picked_chunks, read_fields};
+use super::projection::Projection;
 use crate::error::Result;
-use crate::read::columns::{is_binary, is_text};
 use crate::read::{Emit, Pick, Role};
 
 pub struct Decoder {
@@ -38,36 +38,25 @@ struct Columns {
     rows: usize,
 }
 
-/// The type that is quickest to work with, for a column in these roles.
-fn convenient(plain: DataType, roles: &[Role]) -> DataType {
-    match plain {
-        _ if roles.contains(&Role::Key) && is_text(&plain) => DataType::Utf8View,
-        _ if roles.contains(&Role::Key) && is_binary(&plain) => DataType::BinaryView,
-        DataType::Decimal128(digits @ ..=18, scale) if roles == [Role::Value] => DataType::Decimal64(digits, scale),
-        _ => plain,
-    }
-}
-
 impl Decoder {
     /// A decoder that will be asked for these ranges of rows, in order.
     pub fn open(
         pages: Pages,
-        footer: &ArrowReaderMetadata,
+        projection: &Projection,
         index: usize,
-        picks: &[Pick],
         batch_rows: usize,
         ranges: impl Iterator<Item = Range<usize>>,
     ) -> Result<Self> {
-        let roles = |place| picks.iter().filter(|pick| pick.0 == place).map(|pick| pick.1).collect::<Vec<_>>();
-        let fields = read_fields(footer, |place, plain| convenient(plain, &roles(place)));
+        let Projection { metadata, fields, picks } = projection;
         let names: Vec<String> =
             picks.iter().take(4).map(|&(place, _)| format!("{:?}", fields[place].name())).collect();
         let what = format!("cannot read row group {index} of columns {}", names.join(", "));
         let columns = pages.decode(&what, || -> ParquetResult<_> {
-            let group = footer.metadata().row_group(index);
+            let group = metadata.row_group(index);
             let (rows, mut flat, mut places, mut others) = (group.num_rows() as usize, vec![], vec![], vec![]);
-            for (place, chunk) in picked_chunks(group, picks) {
-                let keeps_codes = roles(place) == [Role::Key];
+            for (leaf, chunk) in group.columns().iter().enumerate() {
+                let place = group.schema_descr().get_column_root_idx(leaf);
+                let keeps_codes = projection.is_only_key(place);
                 match FlatColumn::open(&pages, chunk, rows, fields[place].data_type(), keeps_codes)? {
                     Some(column) => {
                         flat.push(column);
@@ -79,11 +68,11 @@ impl Decoder {
             others.dedup();
             let mut stock = None;
             if !others.is_empty() {
-                let schema = Arc::new(Schema::new(fields));
+                let schema = Arc::new(Schema::new(fields.clone()));
                 let options = ArrowReaderOptions::new().with_schema(schema.clone());
-                let hinted = ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?;
+                let hinted = ArrowReaderMetadata::try_new(metadata.clone(), options)?;
                 let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), hinted)
-                    .with_projection(ProjectionMask::roots(footer.parquet_schema(), others.iter().copied()))
+                    .with_projection(ProjectionMask::roots(group.schema_descr(), others.iter().copied()))
                     .with_row_groups(vec![index])
                     .with_batch_size(batch_rows);
                 let selection = RowSelection::from_consecutive_ranges(ranges, rows);
@@ -93,8 +82,7 @@ impl Decoder {
             }
             places.extend(others);
             let position = |pick: &Pick| places.iter().position(|&place| place == pick.0);
-            let order = picks.iter().map(position).collect::<Option<_>>();
-            let order = order.ok_or_else(|| damaged("a column has no pages"))?;
+            let order = picks.iter().map(position).collect::<Option<_>>().expect("every field has a leaf");
             let ends_with_pages = picks.iter().any(|pick| pick.1 == Role::Key);
             Ok(Columns { flat, stock, order, batch_rows, ends_with_pages, next_row: 0, rows })
         })?;

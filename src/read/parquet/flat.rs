@@ -5,28 +5,24 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, Decimal64Array, DictionaryArray, Int32Array, make_array, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, Int32Array, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{concat, take};
-use arrow::datatypes::*;
+use arrow::datatypes::DataType;
 use bytes::Bytes;
 use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
-use parquet::basic::{Encoding, Type};
+use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::codecs::ChunkPages;
+use super::damaged;
 use super::hybrid::Hybrid;
 use super::nulls::spread;
 use super::pages::Pages;
-use super::{cut_short, damaged};
-use crate::read::columns::{is_binary, is_text};
-use crate::read::padded;
-use crate::read::views::Views;
+use super::plain::{cut, length_at, plain, types};
 
 pub struct FlatColumn {
     pages: ChunkPages,
@@ -45,27 +41,6 @@ pub struct FlatColumn {
 enum Values {
     Plain(Bytes),
     Codes(Hybrid),
-}
-
-/// The types of a column's bytes and of its arrays, unless it needs the stock reader.
-fn types(chunk: &ColumnChunkMetaData, wanted: &DataType) -> Option<(DataType, DataType)> {
-    use DataType::*;
-    let same = |data_type: DataType| Some((data_type.clone(), data_type));
-    let width = chunk.column_descr().type_length();
-    match (chunk.column_type(), wanted) {
-        (Type::INT32, Int32 | UInt32 | Date32 | Time32(_))
-        | (Type::INT64, Int64 | UInt64 | Timestamp(..) | Time64(_) | Duration(_) | Decimal64(..))
-        | (Type::FLOAT, Float32)
-        | (Type::DOUBLE, Float64) => same(wanted.clone()),
-        (Type::INT32, Int8 | Int16 | UInt8 | UInt16 | Decimal64(..)) => Some((Int32, wanted.clone())),
-        (Type::FIXED_LEN_BYTE_ARRAY, FixedSizeBinary(1..)) => same(wanted.clone()),
-        (Type::FIXED_LEN_BYTE_ARRAY, Decimal64(..)) if (1..=8).contains(&width) => {
-            Some((FixedSizeBinary(width), wanted.clone()))
-        }
-        (Type::BYTE_ARRAY, text) if is_text(text) => same(Utf8View),
-        (Type::BYTE_ARRAY, binary) if is_binary(binary) => same(BinaryView),
-        _ => None,
-    }
 }
 
 impl FlatColumn {
@@ -214,58 +189,4 @@ impl FlatColumn {
 #[simd]
 fn largest<S: Simd>(_: S, codes: &[u32]) -> u32 {
     codes.iter().fold(0, |largest, &code| largest.max(code))
-}
-
-fn cut(bytes: &mut Bytes, length: usize) -> Result<Bytes> {
-    if length <= bytes.len() { Ok(bytes.split_to(length)) } else { Err(cut_short()) }
-}
-
-#[inline(always)]
-fn length_at(bytes: &[u8], start: usize) -> Result<usize> {
-    let length = bytes.get(start..).and_then(<[u8]>::first_chunk);
-    length.map(|length| u32::from_le_bytes(*length) as usize).ok_or_else(cut_short)
-}
-
-/// Takes this many PLAIN values from the front of `bytes`.
-fn plain(bytes: &mut Bytes, count: usize, stored: &DataType, wanted: &DataType) -> Result<ArrayRef> {
-    let width = match stored {
-        DataType::FixedSizeBinary(width) => Some(*width as usize),
-        _ => stored.primitive_width(),
-    };
-    let Some(width) = width else { return views(bytes, count, is_text(stored)) };
-    if let (DataType::FixedSizeBinary(_), DataType::Decimal64(..)) = (stored, wanted) {
-        let digits = big_endian(&cut(bytes, count * width)?, width);
-        return Ok(Arc::new(Decimal64Array::from(digits).with_data_type(wanted.clone())));
-    }
-    let values = ArrayData::builder(stored.clone()).len(count).add_buffer(cut(bytes, count * width)?.into());
-    let values = make_array(values.align_buffers(true).build()?);
-    let Some(integers) = values.as_primitive_opt::<Int32Type>() else { return Ok(values) };
-    Ok(match wanted {
-        DataType::Int8 => Arc::new(integers.unary::<_, Int8Type>(|value| value as i8)),
-        DataType::Int16 => Arc::new(integers.unary::<_, Int16Type>(|value| value as i16)),
-        DataType::UInt8 => Arc::new(integers.unary::<_, UInt8Type>(|value| value as u8)),
-        DataType::UInt16 => Arc::new(integers.unary::<_, UInt16Type>(|value| value as u16)),
-        DataType::Decimal64(..) => {
-            Arc::new(integers.unary::<_, Decimal64Type>(i64::from).with_data_type(wanted.clone()))
-        }
-        _ => values,
-    })
-}
-
-/// Signed integers of up to eight bytes each.
-fn big_endian(bytes: &[u8], width: usize) -> Vec<i64> {
-    let integer = |place: usize| i64::from_be_bytes(*padded(&bytes[place * width..], &mut None)) >> (64 - 8 * width);
-    (0..bytes.len() / width).map(integer).collect()
-}
-
-/// Cells that each lie behind their length.
-fn views(bytes: &mut Bytes, count: usize, is_text: bool) -> Result<ArrayRef> {
-    let (page, mut end) = (&bytes[..], 0);
-    let views = Views::new(bytes.clone().into(), count, |_| {
-        let cell = end + 4..end + 4 + length_at(page, end)?;
-        end = cell.end;
-        if end <= page.len() { Ok(cell) } else { Err(cut_short()) }
-    })?;
-    cut(bytes, end)?;
-    Ok(if is_text { Arc::new(views.into_text(None)?) } else { Arc::new(views.into_binary(None)) })
 }

@@ -23,7 +23,9 @@ const GUESS_BYTES: u64 = 64 << 10;
 pub fn footer(handle: &Handle) -> Result<ArrowReaderMetadata> {
     let start = handle.size.saturating_sub(GUESS_BYTES.min(handle.least_read()));
     let pages = Pages::new(handle.clone(), vec![Span { range: start..handle.size, uncompressed: u64::MAX }])?;
-    let options = ArrowReaderOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    let options = ArrowReaderOptions::new()
+        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
+        .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
     pages.decode("not Parquet, or truncated or damaged", || {
         let reader = ParquetMetaDataReader::new().with_arrow_reader_options(Some(&options));
         let metadata = reader.parse_and_finish(&pages).or_else(|error| without_private_fields(&pages).ok_or(error))?;

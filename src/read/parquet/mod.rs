@@ -8,32 +8,37 @@ mod hybrid;
 mod nulls;
 mod pages;
 mod pieces;
+mod plain;
+mod projection;
 
-use arrow::datatypes::{DataType, Fields, TimeUnit};
+use std::sync::{Arc, Mutex};
+
+use arrow::datatypes::Fields;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::metadata::ColumnChunkMetaData;
 
 pub use self::footer::{WRITER, footer, footer_text};
 use self::pages::{CLAIM_BYTES, claims};
 use self::pieces::OpenFile;
-use super::columns::plain;
+use self::projection::{Projection, read_fields};
 use super::input::Stored;
 use super::{BYTES_PER_WEIGHT, Pick, Pieces};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::storage::Handle;
 
-/// What planning needs of a footer. The footer itself is read again later, since those of
-/// thousands of wide files would not fit in memory together.
+/// What planning needs of a footer.
 pub struct ParquetFile {
     stored: Stored,
     /// Rows in each row group.
     rows: Vec<usize>,
-    /// Mean uncompressed bytes per row, for each top-level column.
-    row_bytes: Vec<f32>,
-    /// For each top-level column of text or bytes, where its first pages begin.
-    text_starts: Vec<(usize, u64)>,
+    row_weight: f64,
+    /// Until the columns are picked.
+    whole: Option<(Handle, ArrowReaderMetadata)>,
+    /// For the first pass, which frees it. Without it, the footer is read again.
+    kept: Mutex<Option<Arc<Projection>>>,
 }
 
 impl ParquetFile {
@@ -49,54 +54,51 @@ impl ParquetFile {
         let rows = rows.filter(|rows| rows.iter().sum::<usize>() as i64 == file.num_rows());
         let rows =
             rows.ok_or_else(|| Error::data(&handle.name, "damaged: the row counts in its footer do not add up"))?;
-        let fields = read_fields(&footer, |_, plain| plain);
-        let mut row_bytes = vec![0.0; fields.len()];
-        for (root, chunk) in groups.iter().flat_map(rooted_chunks) {
-            if let Some(bytes) = row_bytes.get_mut(root) {
-                *bytes += chunk.uncompressed_size().max(0) as f32 / file.num_rows().max(1) as f32;
-            }
-        }
-        let first = groups.iter().find(|group| group.num_rows() > 0).into_iter().flat_map(rooted_chunks);
-        let texts = first.filter(|(root, chunk)| {
-            *root < fields.len() && matches!(chunk.column_type(), Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY)
-        });
-        let text_starts = texts.map(|(root, chunk)| (root, start_of(chunk))).collect();
-        Ok(Some((fields, Self { stored, rows, row_bytes, text_starts })))
+        let fields = read_fields(&footer);
+        Ok(Some((
+            fields,
+            Self { stored, rows, row_weight: 1.0, whole: Some((handle, footer)), kept: Mutex::default() },
+        )))
     }
 
-    /// Counts the picked dictionary-encoded columns at the size of their cells, which the footer does not tell.
-    pub fn weigh_expanded(&mut self, picks: &[Pick]) -> Result<()> {
-        self.text_starts.retain(|(root, _)| picks.iter().any(|pick| pick.0 == *root));
-        if self.text_starts.is_empty() {
-            return Ok(());
+    /// Weighs the picked columns, and keeps their part of the footer if it takes at most `room` bytes.
+    /// If dictionaries will be `expanded`, they count at the size of their cells, which the footer does not tell.
+    pub fn pick(&mut self, picks: &[Pick], expanded: bool, room: usize) -> Result<()> {
+        let (handle, footer) = self.whole.take().expect("columns are picked once");
+        let projection = project(&handle, &footer, picks)?;
+        let (groups, rows) = (projection.metadata.row_groups(), self.rows().max(1) as f64);
+        let mut cell_bytes = vec![0.0; projection.metadata.file_metadata().schema_descr().num_columns()];
+        for (leaf, chunk) in groups.iter().flat_map(|group| group.columns().iter().enumerate()) {
+            cell_bytes[leaf] += chunk.uncompressed_size().max(0) as f64 / rows;
         }
-        let handle = self.stored.open()?;
-        let header =
-            |&(_, start): &(usize, u64)| start.min(handle.size)..start.saturating_add(CLAIM_BYTES).min(handle.size);
-        let headers = handle.read_many(&self.text_starts.iter().map(header).collect::<Vec<_>>())?;
-        for (&(root, _), header) in self.text_starts.iter().zip(headers) {
+        let first = groups.iter().find(|group| group.num_rows() > 0).filter(|_| expanded);
+        let (leaves, headers): (Vec<_>, Vec<_>) = first
+            .into_iter()
+            .flat_map(|group| group.columns().iter().enumerate())
+            .filter(|(_, chunk)| matches!(chunk.column_type(), Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY))
+            .map(|(leaf, chunk)| (leaf, start_of(chunk).min(handle.size)))
+            .map(|(leaf, start)| (leaf, start..handle.size.min(start + CLAIM_BYTES)))
+            .unzip();
+        for (leaf, header) in leaves.into_iter().zip(handle.read_many(&headers)?) {
             if let (Some(bytes), Some(entries @ 1..)) = claims(&header) {
-                self.row_bytes[root] = self.row_bytes[root].max(bytes as f32 / entries as f32);
+                cell_bytes[leaf] = cell_bytes[leaf].max(bytes as f64 / entries as f64);
             }
         }
+        self.row_weight = (cell_bytes.iter().sum::<f64>() / BYTES_PER_WEIGHT as f64).max(1.0);
+        self.kept = Mutex::new((projection.metadata.memory_size() <= room).then_some(projection));
         Ok(())
-    }
-
-    fn row_weight(&self, picks: &[Pick]) -> f64 {
-        let bytes: f32 = picks.iter().map(|&(place, _)| self.row_bytes[place]).sum();
-        (f64::from(bytes) / BYTES_PER_WEIGHT as f64).max(1.0)
     }
 
     pub fn rows(&self) -> u64 {
         self.rows.iter().sum::<usize>() as u64
     }
 
-    pub fn weight(&self, picks: &[Pick]) -> u64 {
-        (self.rows() as f64 * self.row_weight(picks)) as u64
+    pub fn weight(&self) -> u64 {
+        (self.rows() as f64 * self.row_weight) as u64
     }
 
     pub fn pieces<'a>(&'a self, picks: &'a [Pick], most_weight: usize, engine: &Engine) -> Pieces<'a> {
-        OpenFile::new(&self.stored, &self.rows, picks, self.row_weight(picks), most_weight).pieces(engine)
+        OpenFile::new(self, picks, most_weight).pieces(engine)
     }
 }
 
@@ -104,16 +106,8 @@ fn start_of(chunk: &ColumnChunkMetaData) -> u64 {
     chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) as u64
 }
 
-/// The column chunks, each with the position of its top-level column.
-fn rooted_chunks(group: &RowGroupMetaData) -> impl Iterator<Item = (usize, &ColumnChunkMetaData)> {
-    (0..group.num_columns()).map(|leaf| group.schema_descr().get_column_root_idx(leaf)).zip(group.columns())
-}
-
-fn picked_chunks<'a>(
-    group: &'a RowGroupMetaData,
-    picks: &[Pick],
-) -> impl Iterator<Item = (usize, &'a ColumnChunkMetaData)> {
-    rooted_chunks(group).filter(|(root, _)| picks.iter().any(|(place, _)| place == root))
+fn project(handle: &Handle, footer: &ArrowReaderMetadata, picks: &[Pick]) -> Result<Arc<Projection>> {
+    Projection::new(footer, picks).map(Arc::new).map_err(|error| Error::data(&handle.name, error))
 }
 
 #[cold]
@@ -127,20 +121,4 @@ fn cut_short() -> ParquetError {
 
 fn miscounted() -> ParquetError {
     damaged("its pages and its footer disagree on the rows")
-}
-
-/// The file's fields in the types to read them as, after `choose` has had its say on each.
-fn read_fields(footer: &ArrowReaderMetadata, choose: impl Fn(usize, DataType) -> DataType) -> Fields {
-    let stored = footer.parquet_schema().root_schema().get_fields();
-    let retyped = footer.schema().fields().iter().zip(stored).enumerate().map(|(place, (field, stored))| {
-        let data_type = match plain(field).data_type() {
-            // Nanoseconds would wrap outside the years 1677 to 2262.
-            DataType::Timestamp(_, zone) if stored.is_primitive() && stored.get_physical_type() == Type::INT96 => {
-                DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
-            }
-            other => other.clone(),
-        };
-        field.as_ref().clone().with_data_type(choose(place, data_type))
-    });
-    retyped.collect()
 }

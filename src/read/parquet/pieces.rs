@@ -7,18 +7,17 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::column::page::PageReader;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::decoder::Decoder;
 use super::pages::{Pages, Span};
-use super::{footer, picked_chunks, start_of};
+use super::projection::Projection;
+use super::{ParquetFile, footer, project, start_of};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::parallel::{Relay, Turn};
-use crate::read::input::Stored;
 use crate::read::{BATCH_ROWS, Emit, Pick, Piece, Pieces};
 use crate::storage::Handle;
 
@@ -31,34 +30,23 @@ type Slot = Option<Decoder>;
 
 /// A file that stays open from its first piece to its last.
 pub struct OpenFile<'a> {
-    stored: &'a Stored,
-    /// Rows in each row group.
-    rows: &'a [usize],
+    file: &'a ParquetFile,
     picks: &'a [Pick],
-    row_weight: f64,
     /// In a piece, and in a batch.
     most_rows: usize,
     batch_rows: usize,
-    opened: Mutex<Option<(Handle, ArrowReaderMetadata)>>,
+    opened: Mutex<Option<(Handle, Arc<Projection>)>>,
 }
 
 impl<'a> OpenFile<'a> {
-    pub fn new(stored: &'a Stored, rows: &'a [usize], picks: &'a [Pick], row_weight: f64, most_weight: usize) -> Self {
-        let most_rows = ((most_weight as f64 / row_weight) as usize).max(1);
-        Self {
-            stored,
-            rows,
-            picks,
-            row_weight,
-            most_rows,
-            batch_rows: BATCH_ROWS.min(most_rows),
-            opened: Mutex::default(),
-        }
+    pub fn new(file: &'a ParquetFile, picks: &'a [Pick], most_weight: usize) -> Self {
+        let most_rows = ((most_weight as f64 / file.row_weight) as usize).max(1);
+        Self { file, picks, most_rows, batch_rows: BATCH_ROWS.min(most_rows), opened: Mutex::default() }
     }
 
     pub fn pieces(self, engine: &Engine) -> Pieces<'a> {
         let (threads, room) = (engine.threads(), MOST_BYTES_AHEAD.min(engine.spare_bytes / SPARE_PARTS_AHEAD));
-        let (groups, file, mut ahead) = (self.rows.iter().copied().enumerate(), Arc::new(self), None);
+        let (groups, file, mut ahead) = (self.file.rows.iter().copied().enumerate(), Arc::new(self), None);
         Box::new(groups.filter(|&(_, rows)| rows > 0).flat_map(move |(group, rows)| -> Pieces {
             let file = file.clone();
             if rows <= file.most_rows {
@@ -87,7 +75,7 @@ impl<'a> OpenFile<'a> {
         mut relays: Vec<Relay<Slot>>,
         mut next: Option<Turn<Slot>>,
     ) -> Pieces<'a> {
-        let (rows, stripe, decoders) = (self.rows[group], self.stripe_rows(group), relays.len());
+        let (rows, stripe, decoders) = (self.file.rows[group], self.stripe_rows(group), relays.len());
         Box::new((0..rows).step_by(stripe).enumerate().map(move |(index, start)| {
             let (file, turn, length) = (self.clone(), relays[index % decoders].turn(), stripe.min(rows - start));
             let next = next.take_if(|_| index == 1 || length == rows);
@@ -121,52 +109,54 @@ impl<'a> OpenFile<'a> {
 
     /// Rounded up, so that two stripes never fit one chunk: whether they share a dictionary depends on the threads.
     fn weight(&self, rows: usize) -> u64 {
-        (rows as f64 * self.row_weight).ceil() as u64
+        (rows as f64 * self.file.row_weight).ceil() as u64
     }
 
     fn stripe_rows(&self, group: usize) -> usize {
-        self.rows[group].div_ceil(self.rows[group].div_ceil(self.most_rows)).next_multiple_of(self.batch_rows)
+        self.file.rows[group].div_ceil(self.file.rows[group].div_ceil(self.most_rows)).next_multiple_of(self.batch_rows)
     }
 
     fn can_open_ahead(&self, group: usize, room: usize) -> bool {
-        self.rows.get(group).is_some_and(|&rows| rows > self.most_rows)
+        self.file.rows.get(group).is_some_and(|&rows| rows > self.most_rows)
             && matches!(self.long_page_bytes(group), Ok(Some(bytes)) if bytes <= room as i64)
     }
 
-    fn opened(&self) -> Result<(Handle, ArrowReaderMetadata)> {
+    fn opened(&self) -> Result<(Handle, Arc<Projection>)> {
         let mut opened = self.opened.lock().expect("opening does not panic");
         if opened.is_none() {
-            let handle = self.stored.open()?;
-            *opened = Some((handle.clone(), footer(&handle)?));
+            let handle = self.file.stored.open()?;
+            let kept = self.file.kept.lock().expect("it is only taken").take();
+            let projection = kept.map_or_else(|| project(&handle, &footer(&handle)?, self.picks), Ok)?;
+            *opened = Some((handle, projection));
         }
         Ok(opened.clone().expect("just opened"))
     }
 
-    fn pages(&self, handle: Handle, group: &RowGroupMetaData) -> Result<Pages> {
-        let span = |(_, chunk): (usize, &ColumnChunkMetaData)| {
+    fn pages(handle: Handle, group: &RowGroupMetaData) -> Result<Pages> {
+        let span = |chunk: &ColumnChunkMetaData| {
             let start = start_of(chunk);
             Span {
                 range: start..start.saturating_add(chunk.compressed_size() as u64),
                 uncompressed: chunk.uncompressed_size() as u64,
             }
         };
-        Pages::new(handle, picked_chunks(group, self.picks).map(span).collect())
+        Pages::new(handle, group.columns().iter().map(span).collect())
     }
 
     /// The bytes of a row group, if several decoders would each have to decompress the same pages.
     fn long_page_bytes(&self, group: usize) -> Result<Option<i64>> {
-        let ((handle, footer), stripe) = (self.opened()?, self.stripe_rows(group));
-        let group = footer.metadata().row_group(group);
-        let pages = self.pages(handle, group)?;
+        let ((handle, projection), stripe) = (self.opened()?, self.stripe_rows(group));
+        let group = projection.metadata.row_group(group);
+        let pages = Self::pages(handle, group)?;
         pages.decode("damaged", || -> parquet::errors::Result<_> {
-            for (_, chunk) in picked_chunks(group, self.picks) {
+            for chunk in group.columns() {
                 let mut reader =
                     SerializedPageReader::new(Arc::new(pages.clone()), chunk, group.num_rows() as usize, None)?;
                 if reader.peek_next_page()?.is_some_and(|page| page.is_dict) {
                     reader.skip_next_page()?;
                 }
                 if reader.peek_next_page()?.and_then(|page| page.num_levels).is_some_and(|rows| rows > stripe) {
-                    let sizes = picked_chunks(group, self.picks).map(|(_, chunk)| chunk.uncompressed_size());
+                    let sizes = group.columns().iter().map(ColumnChunkMetaData::uncompressed_size);
                     return Ok(Some(sizes.fold(0, i64::saturating_add)));
                 }
             }
@@ -175,12 +165,12 @@ impl<'a> OpenFile<'a> {
     }
 
     fn whole_decoder(&self, group: usize) -> Result<Decoder> {
-        self.decoder(group, std::iter::once(0..self.rows[group]))
+        self.decoder(group, std::iter::once(0..self.file.rows[group]))
     }
 
     fn decoder(&self, group: usize, ranges: impl Iterator<Item = Range<usize>>) -> Result<Decoder> {
-        let (handle, footer) = self.opened()?;
-        let pages = self.pages(handle, footer.metadata().row_group(group))?;
-        Decoder::open(pages, &footer, group, self.picks, self.batch_rows, ranges)
+        let (handle, projection) = self.opened()?;
+        let pages = Self::pages(handle, projection.metadata.row_group(group))?;
+        Decoder::open(pages, &projection, group, self.batch_rows, ranges)
     }
 }

@@ -1,0 +1,100 @@
+//! The part of a footer that concerns the picked columns, so that the others cost nothing from then on.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Fields, TimeUnit};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::basic::Type;
+use parquet::errors::Result;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::schema::types::{SchemaDescriptor, Type as SchemaType};
+
+use crate::read::columns::{is_binary, is_text, plain};
+use crate::read::{Pick, Role};
+
+/// A file as if it had only the picked columns.
+pub struct Projection {
+    pub metadata: Arc<ParquetMetaData>,
+    /// In the types to decode them as.
+    pub fields: Fields,
+    /// By position among those.
+    pub picks: Vec<Pick>,
+}
+
+/// The top-level column of each field. One without leaves has no field.
+fn roots(schema: &SchemaDescriptor) -> Vec<usize> {
+    let mut roots: Vec<usize> = (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
+    roots.dedup();
+    roots
+}
+
+/// The file's fields, in the types that results give them.
+pub fn read_fields(footer: &ArrowReaderMetadata) -> Fields {
+    let stored = footer.parquet_schema().root_schema().get_fields();
+    let retyped = footer.schema().fields().iter().zip(roots(footer.parquet_schema())).map(|(field, root)| {
+        let is_int96 = stored[root].is_primitive() && stored[root].get_physical_type() == Type::INT96;
+        let data_type = match field.data_type() {
+            DataType::Dictionary(..) => plain(field).data_type().clone(),
+            _ if !is_int96 => return field.clone(),
+            other => other.clone(),
+        };
+        Arc::new(field.as_ref().clone().with_data_type(match data_type {
+            // Nanoseconds would wrap outside the years 1677 to 2262.
+            DataType::Timestamp(_, zone) if is_int96 => DataType::Timestamp(TimeUnit::Microsecond, zone),
+            other => other,
+        }))
+    });
+    retyped.collect()
+}
+
+fn roles(picks: &[Pick], place: usize) -> Vec<Role> {
+    picks.iter().filter(|pick| pick.0 == place).map(|pick| pick.1).collect()
+}
+
+/// The type that is quickest to work with, for a column in these roles.
+fn convenient(plain: &DataType, roles: &[Role]) -> DataType {
+    match *plain {
+        _ if roles.contains(&Role::Key) && is_text(plain) => DataType::Utf8View,
+        _ if roles.contains(&Role::Key) && is_binary(plain) => DataType::BinaryView,
+        DataType::Decimal128(digits @ ..=18, scale) if roles == [Role::Value] => DataType::Decimal64(digits, scale),
+        _ => plain.clone(),
+    }
+}
+
+impl Projection {
+    pub fn new(footer: &ArrowReaderMetadata, picks: &[Pick]) -> Result<Self> {
+        let mut places: Vec<usize> = picks.iter().map(|pick| pick.0).collect();
+        places.sort_unstable();
+        places.dedup();
+        let (whole, file, all) =
+            (footer.parquet_schema(), footer.metadata().file_metadata(), roots(footer.parquet_schema()));
+        let roots: Vec<usize> = places.iter().map(|&place| all[place]).collect();
+        let is_picked = |&leaf: &usize| roots.binary_search(&whole.get_column_root_idx(leaf)).is_ok();
+        let leaves: Vec<usize> = (0..whole.num_columns()).filter(is_picked).collect();
+
+        let columns = roots.iter().map(|&root| whole.root_schema().get_fields()[root].clone());
+        let schema = SchemaType::group_type_builder(whole.name()).with_fields(columns.collect()).build()?;
+        let schema = Arc::new(SchemaDescriptor::new(Arc::new(schema)));
+        let narrowed = |group: &RowGroupMetaData| {
+            let chunks = leaves.iter().map(|&leaf| group.column(leaf).clone()).collect();
+            RowGroupMetaData::builder(schema.clone()).set_num_rows(group.num_rows()).set_column_metadata(chunks).build()
+        };
+        let groups = footer.metadata().row_groups().iter().map(narrowed).collect::<Result<_>>()?;
+        let writer = file.created_by().map(String::from);
+        let file = FileMetaData::new(file.version(), file.num_rows(), writer, None, schema, None);
+
+        let fields = read_fields(footer);
+        let field = |&place: &usize| {
+            fields[place].as_ref().clone().with_data_type(convenient(fields[place].data_type(), &roles(picks, place)))
+        };
+        Ok(Self {
+            metadata: Arc::new(ParquetMetaData::new(file, groups)),
+            fields: places.iter().map(field).collect(),
+            picks: picks.iter().map(|&(place, role)| (places.partition_point(|&other| other < place), role)).collect(),
+        })
+    }
+
+    pub fn is_only_key(&self, place: usize) -> bool {
+        roles(&self.picks, place) == [Role::Key]
+    }
+}
