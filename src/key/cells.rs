@@ -149,8 +149,9 @@ impl Cells {
                 }
             }
             Self::Fixed(cells) => {
+                let (bytes, width) = (cells.value_data(), cells.value_length() as usize);
                 for (row, target) in rows {
-                    each(row, target, cells.value(row));
+                    each(row, target, &bytes[row * width..][..width]);
                 }
             }
             Self::Bytes(cells) => {

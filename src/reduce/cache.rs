@@ -3,8 +3,6 @@
 //!
 //! A key has one slot. If another key holds it, its rows pass through too, so nothing is ever probed.
 
-use std::hint::select_unpredictable;
-
 use super::moments::{Addend, Moments};
 use super::parcel::{Parcel, Parcels, Shape, partition_of};
 use super::prefetch::prefetch;
@@ -106,10 +104,15 @@ impl Cache {
             prefetch(stored.as_ptr().wrapping_add(group_of(hash) * width));
             prefetch(stored.as_ptr().wrapping_add(group_of(hash) * width + width - 1));
         }
-        for (row, place) in groups[..rows].iter_mut().enumerate() {
+        let mut hits = [false; STEP];
+        for (row, (place, hit)) in groups[..rows].iter_mut().zip(&mut hits).enumerate() {
             let group = group_of(hashes[row]);
-            *place = select_unpredictable(holds(group, key_of(row)), group as u32, 0);
-            (missed[misses % STEP], misses) = (row as u8, misses + usize::from(*place == 0));
+            (*place, *hit) = (group as u32, holds(group, key_of(row)));
+        }
+        // In the loop above, the compiler would turn this into a branch.
+        groups.iter_mut().zip(hits).for_each(|(group, hit)| *group *= u32::from(hit));
+        for (row, &group) in groups[..rows].iter().enumerate() {
+            (missed[misses % STEP], misses) = (row as u8, misses + usize::from(group == 0));
         }
         A::add_each(&mut self.moments, &groups[..rows], values);
         self.misses += misses;
@@ -128,7 +131,9 @@ impl Cache {
             0 => {
                 self.slots[slot] = self.moments.len() as u16;
                 self.keys.extend_from_slice(key);
-                value.add_to(self.moments.push_mut(Moments::default()));
+                let mut first = Moments::default();
+                value.add_to(&mut first);
+                self.moments.push(first);
             }
             group if starts_with(&self.keys[group * key.len()..], key) => value.add_to(&mut self.moments[group]),
             _ => return false,
