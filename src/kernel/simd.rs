@@ -32,17 +32,19 @@ pub fn run(plan: &Plan, level: Level, inputs: [&[f64]; 4]) -> Vec<Vec<f64>> {
     columns
 }
 
-/// Most groups fall in a curve's first piece. Each other piece that a lane needs costs one more polynomial.
+/// Each piece that a lane needs costs one polynomial. Most need the first few, so a walk beats a search.
 #[inline(always)]
 fn curve_at<S: Simd>(simd: S, curve: &Curve, u: Lanes<S>) -> Lanes<S> {
-    let first = &curve.0[0];
-    let (mut value, mut pending) =
-        (polynomial(simd, (u - first.centre) * first.zoom, &first.coefficients), u.simd_gt(first.end));
-    while pending.any_true() {
-        let least = pending.select(u, splat(simd, f64::INFINITY)).reduce_min();
-        let piece = curve.piece(least);
-        value = pending.select(polynomial(simd, (u - piece.centre) * piece.zoom, &piece.coefficients), value);
-        pending &= u.simd_gt(piece.end.max(least));
+    let (mut value, mut pending) = (splat(simd, f64::NAN), !u.is_nan());
+    for piece in &curve.0 {
+        let here = pending & u.simd_le(piece.end);
+        if here.any_true() {
+            value = here.select(polynomial(simd, (u - piece.centre) * piece.zoom, &piece.coefficients), value);
+            pending ^= here;
+            if !pending.any_true() {
+                break;
+            }
+        }
     }
     value
 }
