@@ -18,6 +18,10 @@ impl KeySchema {
                 |(place, field): (_, &FieldRef)| from_words(words::decode(keys, place, self.fields.len()), field);
             return self.fields.iter().enumerate().map(column).collect();
         }
+        if self.is_double_word() {
+            let cells = keys.iter().map(|key| (key.len() == 2).then(|| bytemuck::cast_slice(key)));
+            return Ok(vec![from_cells(cells, &self.fields[0])?]);
+        }
         let mut rests: Vec<&[u8]> = keys.iter().map(|key| bytemuck::cast_slice(key)).collect();
         self.fields.iter().map(|field| from_cells(rests.iter_mut().map(take_cell), field)).collect()
     }

@@ -62,6 +62,10 @@ impl<'a> Encoder<'a> {
             words::encode(&columns, &mut self.words, consume);
             return Ok(());
         }
+        if let ([Cells::Fixed(column)], true) = (&cells[..], self.schema.is_double_word()) {
+            words::encode_double(column, &mut self.words, consume);
+            return Ok(());
+        }
         let even: Option<Vec<usize>> = cells.iter().map(Cells::even_length).collect();
         match even.filter(|lengths| rows * lengths.iter().sum::<usize>() <= SLICE_BYTES) {
             Some(lengths) => consume(self.even_lengths(&cells, &lengths, rows)),

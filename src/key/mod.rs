@@ -1,7 +1,7 @@
 //! Keys of any type as fixed-width runs of 64-bit words, which are quick to hash, compare and move.
 //!
-//! Keys of integers, dates and floats are packed by `words`. Every other key is its columns' cells, each
-//! behind its length, padded with zeros to one of a few widths. Equal keys get equal words whatever
+//! Keys of integers, dates and floats, and lone UUIDs, are packed by `words`. Every other key is its columns'
+//! cells, each behind its length, padded with zeros to one of a few widths. Equal keys get equal words whatever
 //! the file's integer width or string layout. Keys of one width form a [`Lane`].
 
 mod cells;
@@ -37,6 +37,10 @@ impl KeySchema {
     fn is_all_words(&self) -> bool {
         let is_word = |field: &FieldRef| matches!(Storage::of(field.data_type()), Storage::Integer(_) | Storage::Float);
         self.fields.len() <= words::MOST_COLUMNS && self.fields.iter().all(is_word)
+    }
+
+    fn is_double_word(&self) -> bool {
+        matches!(&self.fields[..], [only] if matches!(Storage::of(only.data_type()), Storage::Fixed(16)))
     }
 
     /// One key as people read it: `store=7, item=null`.

@@ -3,7 +3,7 @@
 //! The width tells the layout. With k columns, a key is half as many words if every value fits in 32 bits, and
 //! otherwise k. If any column is null, one more word follows, with a bit for each column that is not.
 
-use arrow::array::{Array, Int64Array};
+use arrow::array::{Array, FixedSizeBinaryArray, Int64Array};
 use fearless_simd::{Level, dispatch};
 
 use super::cells::{is_small, range_of};
@@ -30,6 +30,22 @@ pub fn encode(columns: &[&Int64Array], buffer: &mut Vec<u64>, consume: &mut dyn 
                 consume(pack(columns, layout, Some(&rows[..]).filter(|rows| rows.len() < columns[0].len()), buffer));
             }
         }
+    }
+}
+
+/// A lone column of sixteen bytes, as UUIDs are, is two words as it stands. Its null is one word.
+pub fn encode_double(column: &FixedSizeBinaryArray, buffer: &mut Vec<u64>, consume: &mut dyn FnMut(Lane)) {
+    buffer.resize(2 * column.len(), 0);
+    bytemuck::cast_slice_mut(buffer).copy_from_slice(column.value_data());
+    let Some(nulls) = column.nulls().filter(|nulls| nulls.null_count() > 0) else {
+        return consume(Lane::new(2, buffer));
+    };
+    let [present, absent]: [Vec<u32>; 2] =
+        [nulls.inner(), &!nulls.inner()].map(|rows| rows.set_indices_u32().collect());
+    consume(Lane { width: 1, words: &vec![0; absent.len()], rows: Some(&absent) });
+    if !present.is_empty() {
+        let lane = Lane { width: 2, words: &[], rows: Some(&present) };
+        consume(Lane { words: lane.pick(buffer.as_chunks::<2>().0).as_flattened(), ..lane });
     }
 }
 

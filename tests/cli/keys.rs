@@ -84,6 +84,7 @@ fn text_and_binary_compare_by_bytes_in_every_layout() {
         assert_round_trip(typed(Arc::new(BinaryArray::from_vec(vec![b"", b"\0", b"\xff", b"\xff\xfe"])), &data_type));
     }
     assert_round_trip(Arc::new(FixedSizeBinaryArray::try_from_iter([[0; 3], [255; 3]].into_iter()).unwrap()));
+    assert_round_trip(Arc::new(FixedSizeBinaryArray::try_from_iter([[0; 16], [255; 16]].into_iter()).unwrap()));
 }
 
 #[test]
