@@ -34,7 +34,8 @@ impl KeySchema {
         Self { fields: fields.to_vec() }
     }
 
-    fn is_all_words(&self) -> bool {
+    /// Whether every column is a number, or like one.
+    pub fn is_all_words(&self) -> bool {
         let is_word = |field: &FieldRef| matches!(Storage::of(field.data_type()), Storage::Integer(_) | Storage::Float);
         self.fields.len() <= words::MOST_COLUMNS && self.fields.iter().all(is_word)
     }

@@ -5,17 +5,21 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, AsArray, DictionaryArray, Int32Array, Int64Array, PrimitiveArray,
+    Array, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, DictionaryArray, Int32Array, Int64Array,
+    PrimitiveArray, UInt64Array,
 };
+use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Int32Type};
+use bytemuck::Pod;
 use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
 
 use super::table::Tables;
 use crate::error::Result;
 use crate::key::{Encoder, KeySchema, from_words, hash, range_of, to_words};
-use crate::read::null_rows;
+use crate::read::{mapped, null_rows};
+use crate::special::lanes::bits_where;
 
 /// A larger dictionary would take too long to look up.
 const MOST_CODEBOOK_ENTRIES: usize = 16_384;
@@ -87,6 +91,7 @@ impl Axis {
     }
 }
 
+/// `usize::MAX` stands for more.
 pub fn cell_count(axes: &[Axis]) -> usize {
     axes.iter().map(Axis::size).fold(1, usize::saturating_mul)
 }
@@ -170,13 +175,17 @@ impl Coder {
         Ok(Entries { dictionary: dictionary.clone(), numbers: differ.then(|| numbers.into()), axis })
     }
 
-    pub fn keys_at(&self, axis: &Axis, coordinates: impl Iterator<Item = u32>) -> Result<ArrayRef> {
-        let (coordinates, null): (Vec<i32>, _) = (coordinates.map(|at| at as i32).collect(), axis.size() as i32 - 1);
-        let nulls = coordinates.contains(&null).then(|| coordinates.iter().map(|&at| at != null).collect());
-        let coordinates = Int32Array::new(coordinates.into(), nulls);
+    pub fn keys_at(&self, axis: &Axis, coordinates: impl Iterator<Item = u64>) -> Result<ArrayRef> {
+        let (coordinates, null): (Vec<u64>, _) = (coordinates.collect(), axis.size() as u64 - 1);
+        let nulls =
+            Some(NullBuffer::new(bits_where(&coordinates, |at| at != null))).filter(|nulls| nulls.null_count() > 0);
+        let coordinates = UInt64Array::new(coordinates.into(), nulls);
         let dictionary = match &axis.meaning {
             Meaning::Integers => {
-                return from_words(coordinates.unary(|at| axis.least.wrapping_add(at.into())), &self.schema.fields[0]);
+                return from_words(
+                    mapped(&coordinates, |at| axis.least.wrapping_add_unsigned(at)),
+                    &self.schema.fields[0],
+                );
             }
             Meaning::Dictionary(dictionary) => dictionary.clone(),
             Meaning::Codebook => {
@@ -188,14 +197,15 @@ impl Coder {
     }
 }
 
-/// Each row's cell: its coordinates as the digits of one number. The axes hold the columns.
-pub fn cells<'a>(columns: &'a [Column], axes: &[Axis], rows: usize) -> Cow<'a, [u32]> {
+/// Each row's cell: its coordinates as the digits of one number. The axes hold the columns, and a `C` holds any cell.
+pub fn cells<'a, C: ArrowNativeTypeOp + Pod>(columns: &'a [Column], axes: &[Axis], rows: usize) -> Cow<'a, [C]> {
     if let [Column { numbers: Numbers::Codes(codes, None), .. }] = columns
         && codes.null_count() == 0
+        && size_of::<C>() == size_of::<i32>()
     {
         return bytemuck::cast_slice(codes.values()).into();
     }
-    let mut cells = vec![0; rows];
+    let mut cells = vec![C::ZERO; rows];
     for (column, axis) in columns.iter().zip(axes) {
         dispatch!(Level::new(), simd => append_column(simd, &mut cells, &column.numbers, axis));
     }
@@ -203,29 +213,30 @@ pub fn cells<'a>(columns: &'a [Column], axes: &[Axis], rows: usize) -> Cow<'a, [
 }
 
 #[simd]
-fn append_column<S: Simd>(_: S, cells: &mut [u32], numbers: &Numbers, axis: &Axis) {
-    let least = axis.least;
+fn append_column<S: Simd, C: ArrowNativeTypeOp>(_: S, cells: &mut [C], numbers: &Numbers, axis: &Axis) {
     match numbers {
-        Numbers::Words(words) => append_digits(cells, words, axis, |word| word.wrapping_sub(least) as u32),
-        Numbers::Codes(codes, None) => append_digits(cells, codes, axis, |code| code.wrapping_sub(least as i32) as u32),
+        Numbers::Words(words) => append_digits(cells, words, axis, |word| word),
+        Numbers::Codes(codes, None) => append_digits(cells, codes, axis, i64::from),
         Numbers::Codes(codes, Some(numbers)) => {
             // The code of a null can be anything.
             let (numbers, last) = (&numbers[..], numbers.len().checked_sub(1).expect("the dictionary has entries"));
-            append_digits(cells, codes, axis, |code| numbers[(code as u32 as usize).min(last)] - least as u32);
+            append_digits(cells, codes, axis, |code| numbers[(code as u32 as usize).min(last)].into());
         }
     }
 }
 
 #[inline(always)]
-fn append_digits<T: ArrowPrimitiveType>(
-    cells: &mut [u32],
+fn append_digits<T: ArrowPrimitiveType, C: ArrowNativeTypeOp>(
+    cells: &mut [C],
     column: &PrimitiveArray<T>,
     axis: &Axis,
-    digit: impl Fn(T::Native) -> u32,
+    number: impl Fn(T::Native) -> i64,
 ) {
-    let size = axis.size() as u32;
+    let (size, null, least) =
+        (C::usize_as(axis.size()), C::usize_as(axis.size() - 1), C::usize_as(axis.least as usize));
+    let digit = |value| C::usize_as(number(value) as usize).sub_wrapping(least);
     for (cell, &value) in cells.iter_mut().zip(column.values()) {
-        *cell = (*cell * size).wrapping_add(digit(value));
+        *cell = cell.mul_wrapping(size).add_wrapping(digit(value));
     }
-    null_rows(column.nulls(), |row| cells[row] = cells[row].wrapping_sub(digit(column.value(row))) + (size - 1));
+    null_rows(column.nulls(), |row| cells[row] = cells[row].sub_wrapping(digit(column.value(row))).add_wrapping(null));
 }

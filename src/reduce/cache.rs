@@ -60,7 +60,7 @@ impl Cache {
             return parcels.scatter(lane, values);
         }
         let (was_full, earlier_misses) = (self.is_full(), self.misses);
-        let passing = parcels.by_hash(Shape { width: self.width, extra: size_of::<A>() / 8 });
+        let passing = parcels.by_hash(Shape { width: self.width, extra: A::WORDS });
         for (keys, values) in lane.words.chunks(STEP * self.width).zip(values.chunks(STEP)) {
             unrolled(
                 self.width,

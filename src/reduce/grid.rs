@@ -1,16 +1,37 @@
-//! Combines rows without hashing: in a grid with an axis for each key column.
+//! Combines rows without encoding their keys: in a grid with an axis for each key column.
 
 use super::axis::{Axis, Column, cell_count, cells};
 use super::moments::{Addend, Moments};
 use super::runs::fold_runs;
+use super::table::Table;
 use crate::special::lanes::bits_where;
+
+/// Hashing the cells of more groups than this is no quicker than passing on their rows.
+pub const MOST_HASHED: usize = 1 << 16;
+/// Clearing and scanning this many bytes of cells costs as much as passing on one group.
+const BYTES_PER_GROUP: usize = 400;
 
 pub struct Grid {
     pub axes: Vec<Axis>,
-    /// By cell, or else by the numbers that the cells of a sparse grid get.
-    moments: Vec<Moments>,
-    numbering: Option<Numbering>,
+    store: Store,
     pub rows: usize,
+}
+
+/// What a grid keeps for each cell.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    /// Its moments.
+    Dense,
+    /// A number, which leads to the moments if it has rows.
+    Sparse,
+    /// Nothing: those that have rows are in a hash table. Keys such as a country, a city and a shop leave most empty.
+    Hashed,
+}
+
+enum Store {
+    /// By cell, or else by the numbers that the cells get.
+    Array(Vec<Moments>, Option<Numbering>),
+    Hashed(Table<Moments>),
 }
 
 /// Numbers cells from one on, in the order in which they first get a row.
@@ -37,64 +58,99 @@ impl Numbering {
     }
 }
 
+/// Adds to the groups of these cells.
+fn add_by_hash<A: Addend>(table: &mut Table<Moments>, cells: &[u64], addends: &[A]) {
+    let mut records = vec![0; cells.len() * (1 + A::WORDS)];
+    for (record, (&cell, addend)) in records.chunks_exact_mut(1 + A::WORDS).zip(cells.iter().zip(addends)) {
+        record[0] = cell;
+        record[1..].copy_from_slice(bytemuck::cast_slice(std::slice::from_ref(addend)));
+    }
+    table.add::<A>(&records);
+}
+
 impl Grid {
-    /// A sparse grid holds only a number for each cell, and moments for those that have rows.
-    pub fn new(axes: Vec<Axis>, is_sparse: bool) -> Self {
-        let numbering = is_sparse.then(|| Numbering { numbers: vec![0; cell_count(&axes)], cells: vec![0] });
-        Self {
-            moments: vec![Moments::default(); if is_sparse { 1 } else { cell_count(&axes) }],
-            axes,
-            numbering,
-            rows: 0,
+    pub fn new(axes: Vec<Axis>, layout: Layout) -> Self {
+        let store = match layout {
+            Layout::Dense => Store::Array(vec![Moments::default(); cell_count(&axes)], None),
+            Layout::Sparse => Store::Array(
+                vec![Moments::default()],
+                Some(Numbering { numbers: vec![0; cell_count(&axes)], cells: vec![0] }),
+            ),
+            Layout::Hashed => Store::Hashed(Table::new(1)),
+        };
+        Self { axes, store, rows: 0 }
+    }
+
+    /// Whether the columns lie on its axes, and it has room.
+    pub fn holds(&self, columns: &[Column]) -> bool {
+        self.axes.iter().zip(columns).all(|(axis, column)| axis.holds(&column.axis))
+            && !matches!(&self.store, Store::Hashed(table) if table.len() > MOST_HASHED)
+    }
+
+    /// What its cells cost, in units of passing on one group.
+    pub fn upkeep(&self) -> usize {
+        match &self.store {
+            Store::Array(moments, None) => size_of_val(&moments[..]) / BYTES_PER_GROUP,
+            Store::Array(_, Some(numbering)) => size_of_val(&numbering.numbers[..]) / BYTES_PER_GROUP,
+            Store::Hashed(table) => table.len(),
         }
     }
 
-    pub fn holds(&self, columns: &[Column]) -> bool {
-        self.axes.iter().zip(columns).all(|(axis, column)| axis.holds(&column.axis))
-    }
-
-    /// The bytes that it clears and scans, whatever its groups.
-    pub fn cell_bytes(&self) -> usize {
-        cell_count(&self.axes) * if self.numbering.is_some() { size_of::<u32>() } else { size_of::<Moments>() }
-    }
-
-    /// A lower bound on its rows for each group.
-    pub fn rows_per_place(&self) -> usize {
-        self.rows / self.moments.len()
+    /// No fewer than its groups.
+    pub fn places(&self) -> usize {
+        match &self.store {
+            Store::Array(moments, _) => moments.len(),
+            Store::Hashed(table) => table.len(),
+        }
     }
 
     /// Adds rows that it holds.
     pub fn add(&mut self, columns: &[Column], values: &[f64]) {
         self.rows += values.len();
+        let (moments, numbering) = match &mut self.store {
+            Store::Array(moments, numbering) => (moments, numbering),
+            Store::Hashed(table) => {
+                let cells = cells(columns, &self.axes, values.len());
+                return match fold_runs(&cells, 1, values) {
+                    Some((cells, runs)) => add_by_hash(table, &cells, &runs),
+                    None => add_by_hash(table, &cells, values),
+                };
+            }
+        };
         let cells = cells(columns, &self.axes, values.len());
         let (mut places, runs) =
             fold_runs(&cells, 1, values).map_or((cells, None), |(cells, runs)| (cells.into(), Some(runs)));
-        if let Some(numbering) = &mut self.numbering {
+        if let Some(numbering) = numbering {
             places = numbering.numbers_of(&places).into();
-            self.moments.resize(numbering.cells.len(), Moments::default());
+            moments.resize(numbering.cells.len(), Moments::default());
         }
         match runs {
-            Some(runs) => Addend::add_each(&mut self.moments, &places, &runs),
-            None => Addend::add_each(&mut self.moments, &places, values),
+            Some(runs) => Addend::add_each(moments, &places, &runs),
+            None => Addend::add_each(moments, &places, values),
         }
     }
 
     /// The axes, the cells that have rows, and their moments.
-    pub fn into_groups(self) -> (Vec<Axis>, Vec<u32>, Vec<Moments>) {
-        let Self { axes, mut moments, numbering, .. } = self;
-        if let Some(Numbering { mut cells, .. }) = numbering {
-            cells.swap_remove(0);
-            moments.swap_remove(0);
-            return (axes, cells, moments);
-        }
-        let (mut cells, mut groups) = (vec![0; moments.len()], 0);
-        for cell in 0..moments.len() {
-            let found = moments[cell];
-            (cells[groups], moments[groups]) = (cell as u32, found);
-            groups += usize::from(found.is_marked());
-        }
-        cells.truncate(groups);
-        moments.truncate(groups);
-        (axes, cells, moments)
+    pub fn into_groups(self) -> (Vec<Axis>, Vec<u64>, Vec<Moments>) {
+        let (cells, moments) = match self.store {
+            Store::Hashed(table) => table.iter().map(|(cell, moments)| (cell[0], moments)).unzip(),
+            Store::Array(mut moments, Some(Numbering { mut cells, .. })) => {
+                cells.swap_remove(0);
+                moments.swap_remove(0);
+                (cells.into_iter().map(u64::from).collect(), moments)
+            }
+            Store::Array(mut moments, None) => {
+                let (mut cells, mut groups) = (vec![0; moments.len()], 0);
+                for cell in 0..moments.len() {
+                    let found = moments[cell];
+                    (cells[groups], moments[groups]) = (cell as u64, found);
+                    groups += usize::from(found.is_marked());
+                }
+                cells.truncate(groups);
+                moments.truncate(groups);
+                (cells, moments)
+            }
+        };
+        (self.axes, cells, moments)
     }
 }

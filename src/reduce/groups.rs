@@ -32,20 +32,7 @@ enum Partition {
 
 fn fold(tables: &mut Tables<Moments>, shape: Shape, records: &[u64]) {
     let table = tables.of_width(shape.width);
-    match shape.extra {
-        1 => table.update(
-            records,
-            1,
-            #[inline(always)]
-            |value, moments| moments.observe(f64::from_bits(value[0])),
-        ),
-        _ => table.update(
-            records,
-            PAYLOAD,
-            #[inline(always)]
-            |other, moments| moments.merge(bytemuck::cast_slice(other)[0]),
-        ),
-    }
+    if shape.extra == 1 { table.add::<f64>(records) } else { table.add::<Moments>(records) }
 }
 
 /// Groups that are still taking rows.

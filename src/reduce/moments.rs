@@ -64,7 +64,6 @@ impl From<Stats> for Moments {
 }
 
 impl Moments {
-    pub const WORDS: usize = size_of::<Self>() / 8;
     pub const FEW: usize = 4 * LANES;
 
     /// The moments of the first `count` values, which are at most [`Moments::FEW`].
@@ -227,6 +226,8 @@ impl Moments {
 
 /// What a group takes in: one row's value, or the moments of some rows.
 pub trait Addend: Pod {
+    const WORDS: usize = size_of::<Self>() / 8;
+
     fn add_to(self, moments: &mut Moments);
 
     /// Adds each to the moments at its place.

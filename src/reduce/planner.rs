@@ -4,11 +4,12 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::FieldRef;
 
 use super::axis::{Axis, Coder, Column, cell_count, cells};
-use super::grid::Grid;
+use super::grid::{Grid, Layout, MOST_HASHED};
 use super::moments::NEAR_GROUPS;
 use super::outlet::Outlet;
 use super::repeats_enough;
 use crate::error::Result;
+use crate::key::KeySchema;
 
 /// More groups would not stay in cache.
 const MOST_GROUPS: usize = 400_000;
@@ -16,14 +17,14 @@ const MOST_GROUPS: usize = 400_000;
 const SPARSENESS: usize = 4;
 /// Each group must be able to expect this many of the chunk's rows.
 const LEAST_ROWS_PER_GROUP: usize = 3;
-/// Clearing and scanning this many bytes of cells costs as much as passing on one group.
-const BYTES_PER_GROUP: usize = 400;
 /// What grids may cost, in groups, before they have to pay.
 const TRIAL_COST: usize = 16_384;
 /// Passing on a group costs as much as recoding this many rows.
 const WELL_SERVED_ROWS: usize = 16;
 /// A grid is small if it has at most one in so many of the chunk's rows, as with small files and their dictionaries.
 const SMALL_GRID_PARTS: usize = 8;
+/// A key of up to this many numbers is as quick to hash as a cell.
+const FEW_NUMBERS: usize = 4;
 /// Axes get margins of one part in so many: at first, since a batch rarely holds the very least and most,
 /// and when keys have outgrown them.
 const FIRST_MARGIN: u64 = 64;
@@ -46,6 +47,8 @@ struct Batch {
 
 pub struct Planner<'a> {
     fields: &'a [FieldRef],
+    /// Whether a cell is quicker to hash than a key.
+    has_long_keys: bool,
     chunk_rows: usize,
     coders: Vec<Coder>,
     state: State,
@@ -61,15 +64,25 @@ fn count_distinct(cells: &[u32], size: usize) -> usize {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(fields: &'a [FieldRef], chunk_rows: usize) -> Self {
-        Self { fields, chunk_rows, coders: Coder::for_each(fields), state: State::Empty, rows: 0, cost: 0 }
+    pub fn new(schema: &'a KeySchema, chunk_rows: usize) -> Self {
+        let fields = &schema.fields[..];
+        let has_long_keys = !schema.is_all_words() || fields.len() > FEW_NUMBERS;
+        Self {
+            fields,
+            has_long_keys,
+            chunk_rows,
+            coders: Coder::for_each(fields),
+            state: State::Empty,
+            rows: 0,
+            cost: 0,
+        }
     }
 
     /// Rows that suit no grid go to the outlet as they are.
     pub fn add(&mut self, keys: &[ArrayRef], values: &[f64], outlet: &mut Outlet) -> Result<()> {
         // Recoding costs every row, so a grid that has served its groups well is better replaced.
         if let State::Combining(grid) = &self.state
-            && grid.rows_per_place() >= WELL_SERVED_ROWS
+            && grid.rows >= WELL_SERVED_ROWS * grid.places()
             && self.coders.iter().zip(keys).any(|(coder, column)| coder.would_recode(column))
         {
             self.flush(outlet)?;
@@ -81,7 +94,7 @@ impl<'a> Planner<'a> {
         match &mut self.state {
             State::Combining(grid) if grid.holds(&columns) => {}
             State::Waiting(..) => self.wait_longer(&columns, outlet)?,
-            _ => self.start(&columns, values.len(), outlet)?,
+            _ => self.start(&columns, values, outlet)?,
         }
         self.rows += values.len();
         match &mut self.state {
@@ -96,8 +109,8 @@ impl<'a> Planner<'a> {
         MOST_GROUPS.min(self.chunk_rows / LEAST_ROWS_PER_GROUP)
     }
 
-    /// Replaces the grid, if any, by one for these columns: if it is small, and their keys may repeat.
-    fn start(&mut self, columns: &[Column], rows: usize, outlet: &mut Outlet) -> Result<()> {
+    /// Replaces the grid, if any, by one for these columns: if that may pay.
+    fn start(&mut self, columns: &[Column], values: &[f64], outlet: &mut Outlet) -> Result<()> {
         let earlier = if let State::Combining(grid) = &self.state { grid.axes.clone() } else { Vec::new() };
         self.flush(outlet)?;
         let axis = |own: &Axis, earlier: Option<&Axis>| match earlier.map(|earlier| (earlier, earlier.union(own))) {
@@ -108,16 +121,28 @@ impl<'a> Planner<'a> {
         let axes = |earlier: &[Axis]| -> Vec<Axis> {
             columns.iter().enumerate().map(|(place, column)| axis(&column.axis, earlier.get(place))).collect()
         };
-        let most_cells = MOST_GROUPS.min(self.chunk_rows);
-        let small = [&earlier[..], &[]].into_iter().map(axes).find(|axes| cell_count(axes) <= most_cells * SPARSENESS);
-        let Some(axes) = small.filter(|_| self.cost <= TRIAL_COST.max(self.rows / 2)) else { return Ok(()) };
+        if self.cost > TRIAL_COST.max(self.rows / 2) {
+            return Ok(());
+        }
+        let (rows, most_cells) = (values.len(), MOST_GROUPS.min(self.chunk_rows));
+        let within = |most: usize| [&earlier[..], &[]].into_iter().map(axes).find(|axes| cell_count(axes) <= most);
+        let Some(axes) = within(most_cells * SPARSENESS) else {
+            if let Some(axes) = within(usize::MAX - 1).filter(|_| self.has_long_keys) {
+                let mut trial = Grid::new(axes, Layout::Hashed);
+                trial.add(columns, values);
+                if repeats_enough(rows, trial.places(), self.most_groups().min(MOST_HASHED)) {
+                    self.state = State::Combining(Grid::new(trial.axes, Layout::Hashed));
+                }
+            }
+            return Ok(());
+        };
         let size = cell_count(&axes);
         let groups = count_distinct(&cells(columns, &axes, rows), size);
         if repeats_enough(rows, groups, self.most_groups()) {
             // Every entry of a dictionary has rows.
             let is_dense = size <= NEAR_GROUPS || matches!(&axes[..], [only] if only.is_dictionary());
             let is_sparse = size > most_cells || !is_dense && repeats_enough(rows, groups, size / SPARSENESS);
-            self.state = State::Combining(Grid::new(axes, is_sparse));
+            self.state = State::Combining(Grid::new(axes, if is_sparse { Layout::Sparse } else { Layout::Dense }));
         } else if size <= self.most_groups() {
             self.state = State::Waiting(axes, Vec::new());
         }
@@ -133,7 +158,8 @@ impl<'a> Planner<'a> {
         let Some(wider) = wider.filter(|axes| cell_count(axes) <= most_groups) else { return self.flush(outlet) };
         *axes = wider;
         if 2 * batches.iter().map(|batch| batch.values.len()).sum::<usize>() >= 3 * cell_count(axes) {
-            let mut grid = Grid::new(axes.drain(..).map(|axis| axis.with_margin(FIRST_MARGIN)).collect(), false);
+            let mut grid =
+                Grid::new(axes.drain(..).map(|axis| axis.with_margin(FIRST_MARGIN)).collect(), Layout::Dense);
             batches.iter().for_each(|batch| grid.add(&batch.columns, &batch.values));
             self.state = State::Combining(grid);
         }
@@ -152,12 +178,12 @@ impl<'a> Planner<'a> {
     }
 
     fn pass_on(&mut self, grid: Grid, outlet: &mut Outlet) -> Result<()> {
-        self.cost += grid.cell_bytes() / BYTES_PER_GROUP;
+        self.cost += grid.upkeep();
         let comes_again = grid.rows * SMALL_GRID_PARTS <= self.chunk_rows;
         let ((axes, mut cells, moments), mut keys) = (grid.into_groups(), Vec::new());
         self.cost += cells.len();
         for (axis, coder) in axes.iter().zip(&self.coders).skip(1).rev() {
-            let size = axis.size() as u32;
+            let size = axis.size() as u64;
             keys.push(coder.keys_at(axis, cells.iter_mut().map(|cell| std::mem::replace(cell, *cell / size) % size))?);
         }
         keys.push(self.coders[0].keys_at(&axes[0], cells.into_iter())?);

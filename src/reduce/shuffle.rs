@@ -20,7 +20,7 @@ pub struct Shuffle<'a> {
 impl<'a> Shuffle<'a> {
     /// For a chunk of roughly this many rows.
     pub fn new(schema: &'a KeySchema, rows: u64) -> Self {
-        Self { planner: Planner::new(&schema.fields, rows as usize), outlet: Outlet::new(schema, rows as usize) }
+        Self { planner: Planner::new(schema, rows as usize), outlet: Outlet::new(schema, rows as usize) }
     }
 
     /// Adds rows; NaN stands for an unusable value.

@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use super::moments::{Addend, Moments};
 use super::prefetch::prefetch;
 use crate::key::{hash, unrolled};
 
@@ -222,6 +223,19 @@ impl<P: Pod> Table<P> {
             let (key, rest) = records[number * length..][..length].split_at(width);
             update(rest, self.entry(key, hashes[number]));
         }
+    }
+}
+
+impl Table<Moments> {
+    /// Adds records that are a key followed by an `A`.
+    #[inline(never)]
+    pub fn add<A: Addend>(&mut self, records: &[u64]) {
+        self.update(
+            records,
+            A::WORDS,
+            #[inline(always)]
+            |words, moments| bytemuck::cast_slice::<_, A>(words)[0].add_to(moments),
+        );
     }
 }
 

@@ -115,6 +115,25 @@ fn each_row_group_may_code_the_same_keys_differently() {
 }
 
 #[test]
+fn keys_may_depend_on_each_other() {
+    let drifting = (0..).zip(random_keys(200_000, 900)).map(|(row, near)| row / 2 + near).collect();
+    let in_runs = random_keys(10_000, 3_000).into_iter().flat_map(|id| [id; 20]).collect();
+    for ids in [random_keys(200_000, 3_000), random_keys(200_000, 30_000), drifting, in_runs] {
+        let part = |modulus: i64| ids.iter().map(|id| id % modulus).collect::<Vec<_>>();
+        let wide = |step: i64| -> ArrayRef {
+            Arc::new(ids.iter().map(|id| (id % 11 != 0).then_some((id - 999) * step)).collect::<Int64Array>())
+        };
+        let places =
+            vec![("a", mixed_strings(&part(40))), ("b", mixed_strings(&part(2_000))), ("c", ints(ids.clone()))];
+        assert_right_and_repeatable(&ids, places, 70_000);
+        // Their cells need more than 32 bits, and then more than 64.
+        for step in [1 << 30, 1 << 45] {
+            assert_right_and_repeatable(&ids, vec![("a", wide(step)), ("b", mixed_strings(&part(2_000)))], 200_000);
+        }
+    }
+}
+
+#[test]
 fn long_keys_may_come_again_in_many_small_row_groups() {
     // Few enough to stay in a cache, drifting through it, and too many for it.
     for (near, rows_per_key) in [(300, i64::MAX), (300, 6), (40_000, i64::MAX)] {
