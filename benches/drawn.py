@@ -27,10 +27,11 @@ KEYS += [varied.int32_keys, varied.nullable_keys, varied.code_keys, varied.uuid_
 KEYS += [varied.url_keys, varied.three_keys, varied.hour_and_host_keys, lifelike.store_and_barcode]
 KEYS += [lifelike.store_and_day, lifelike.customer_email, lifelike.campaign_cell, lifelike.meter_number]
 KEYS += [lifelike.mac_and_channel, lifelike.grid_cell, lifelike.session_token, lifelike.namespace_and_pod]
-KEYS += [varied.cyrillic_keys]
+KEYS += [varied.cyrillic_keys, varied.nested_keys]
 VALUES = [workloads.float64_values, varied.float32_values, varied.int32_values, varied.int64_values]
 VALUES += [varied.decimal_values, varied.nullable_values, lifelike.prices, lifelike.exact_prices, lifelike.units]
 VALUES += [lifelike.clicks, lifelike.readings_with_outages, lifelike.milliseconds, lifelike.microseconds]
+VALUES += [varied.wide_decimal_values]
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,11 @@ def three_keys(rng: Generator, ids: Ids, groups: int) -> Columns:
     }
 
 
+def nested_keys(rng: Generator, ids: Ids, groups: int) -> Columns:
+    """Each key implies those before it."""
+    return {"country": labels("c", 20, ids % 20), "city": labels("city", 500, ids % 500), "shop": pa.array(ids)}
+
+
 def hour_and_host_keys(rng: Generator, ids: Ids, groups: int) -> Columns:
     hours = pa.array((470_000 + ids // 1_000) * 3_600_000_000, pa.timestamp("us", "UTC"))
     return {"hour": hours, "host": labels("host", 1_000, ids % 1_000)}
@@ -84,6 +89,11 @@ def int64_values(rng: Generator, values: NDArray[np.float64]) -> pa.Array:
 
 def decimal_values(rng: Generator, values: NDArray[np.float64]) -> pa.Array:
     return pa.array(values).cast(pa.decimal128(12, 2))
+
+
+def wide_decimal_values(rng: Generator, values: NDArray[np.float64]) -> pa.Array:
+    """Spark's default for decimals."""
+    return decimal_values(rng, values).cast(pa.decimal128(38, 18))
 
 
 def nullable_values(rng: Generator, values: NDArray[np.float64]) -> pa.Array:

@@ -53,6 +53,17 @@ enum Numbers {
     Codes(Int32Array, Option<Arc<[u32]>>),
 }
 
+impl Column {
+    /// The rows that it would take to get through its dictionary, if it goes through it in order.
+    pub fn rows_per_round(&self) -> Option<usize> {
+        let Numbers::Codes(codes, _) = &self.numbers else { return None };
+        let codes = codes.values();
+        let passed =
+            Some(codes.last()?.abs_diff(codes[0]) as usize).filter(|&passed| passed > 0 && codes.is_sorted())?;
+        Some(self.axis.size() * codes.len() / passed)
+    }
+}
+
 fn is_same(a: &ArrayRef, b: &ArrayRef) -> bool {
     Arc::ptr_eq(a, b) || a.to_data().ptr_eq(&b.to_data())
 }

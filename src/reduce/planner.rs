@@ -127,13 +127,9 @@ impl<'a> Planner<'a> {
         let (rows, most_cells) = (values.len(), MOST_GROUPS.min(self.chunk_rows));
         let within = |most: usize| [&earlier[..], &[]].into_iter().map(axes).find(|axes| cell_count(axes) <= most);
         let Some(axes) = within(most_cells * SPARSENESS) else {
-            if let Some(axes) = within(usize::MAX - 1).filter(|_| self.has_long_keys) {
-                let mut trial = Grid::new(axes, Layout::Hashed);
-                trial.add(columns, values);
-                if repeats_enough(rows, trial.places(), self.most_groups().min(MOST_HASHED)) {
-                    self.state = State::Combining(Grid::new(trial.axes, Layout::Hashed));
-                }
-            }
+            let axes = within(usize::MAX - 1).filter(|_| self.has_long_keys);
+            self.state =
+                axes.and_then(|axes| self.hashed(axes, columns, values)).map_or(State::GivenUp, State::Combining);
             return Ok(());
         };
         let size = cell_count(&axes);
@@ -147,6 +143,15 @@ impl<'a> Planner<'a> {
             self.state = State::Waiting(axes, Vec::new());
         }
         Ok(())
+    }
+
+    /// A hashed grid, if the keys repeat already or promise to after a round.
+    fn hashed(&self, axes: Vec<Axis>, columns: &[Column], values: &[f64]) -> Option<Grid> {
+        let (most, mut trial) = (self.most_groups().min(MOST_HASHED), Grid::new(axes, Layout::Hashed));
+        trial.add(columns, values);
+        let has_rounds = || columns.iter().filter_map(Column::rows_per_round).max().is_some_and(|rows| rows <= most);
+        (repeats_enough(values.len(), trial.places(), most) || has_rounds())
+            .then(|| Grid::new(trial.axes, Layout::Hashed))
     }
 
     /// Widens the axes for these columns, and starts a grid once the waiting rows must have repeated their keys.

@@ -117,8 +117,9 @@ fn each_row_group_may_code_the_same_keys_differently() {
 #[test]
 fn keys_may_depend_on_each_other() {
     let drifting = (0..).zip(random_keys(200_000, 900)).map(|(row, near)| row / 2 + near).collect();
+    let in_turn = (0..200_000).map(|row| row % 20_000).collect();
     let in_runs = random_keys(10_000, 3_000).into_iter().flat_map(|id| [id; 20]).collect();
-    for ids in [random_keys(200_000, 3_000), random_keys(200_000, 30_000), drifting, in_runs] {
+    for ids in [random_keys(200_000, 3_000), random_keys(200_000, 30_000), drifting, in_runs, in_turn] {
         let part = |modulus: i64| ids.iter().map(|id| id % modulus).collect::<Vec<_>>();
         let wide = |step: i64| -> ArrayRef {
             Arc::new(ids.iter().map(|id| (id % 11 != 0).then_some((id - 999) * step)).collect::<Int64Array>())
