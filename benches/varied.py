@@ -137,6 +137,10 @@ def as_csv(table: pa.Table, path: Path) -> None:
     pl.DataFrame(table).write_csv(path, float_precision=4)
 
 
+def as_quoted_csv(table: pa.Table, path: Path) -> None:
+    pl.DataFrame(table).write_csv(path, float_precision=4, quote_style="non_numeric")
+
+
 VARIED = {
     "duckdb-int32-float32": Workload(400, uniform, int32_keys, by_duckdb, float32_values),
     "duckdb-codes-decimal": Workload(2_000, zipf, code_keys, by_duckdb, decimal_values),
@@ -159,3 +163,4 @@ CSV = {
     f"csv-{name}": replace(WORKLOADS[name], writer=as_csv, suffix=".csv")
     for name in ("few-strings", "dense-ints", "strings", "two-keys")
 }
+CSV["csv-quoted"] = replace(CSV["csv-few-strings"], writer=as_quoted_csv)

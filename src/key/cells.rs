@@ -26,6 +26,7 @@ pub fn to_words(column: &ArrayRef, field: &Field) -> Result<Option<Int64Array>> 
             let integers = &*reinterpret(&convert(column, field)?, bits)?;
             Some(match integers.as_primitive_opt::<Int64Type>() {
                 Some(words) => words.clone(),
+                #[expect(clippy::unnecessary_cast, reason = "the macro repeats it for every width")]
                 None => downcast_integer_array!(
                     integers => mapped(integers, |integer| integer as i64),
                     _ => cast(integers, &DataType::Int64)?.as_primitive::<Int64Type>().clone(),

@@ -118,6 +118,8 @@ pub struct Coder {
     numbers: Tables<u64>,
     keys: Vec<Box<[u64]>>,
     latest: Option<Entries>,
+    /// The entries of all dictionaries so far.
+    pub looked_up: usize,
 }
 
 /// A dictionary as the codebook numbers it.
@@ -132,7 +134,14 @@ impl Coder {
     pub fn for_each(fields: &[FieldRef]) -> Vec<Self> {
         let coder = |field| {
             let schema = KeySchema::new(std::slice::from_ref(field));
-            Self { schema, is_alone: fields.len() == 1, numbers: Tables::default(), keys: Vec::new(), latest: None }
+            Self {
+                schema,
+                is_alone: fields.len() == 1,
+                numbers: Tables::default(),
+                keys: Vec::new(),
+                latest: None,
+                looked_up: 0,
+            }
         };
         fields.iter().map(coder).collect()
     }
@@ -182,6 +191,7 @@ impl Coder {
                 (axis.least, axis.most) = (axis.least.min(number.into()), axis.most.max(number.into()));
             }
         })?;
+        self.looked_up += dictionary.len();
         let differ = (0..).zip(&numbers).any(|(code, &number)| code != number);
         Ok(Entries { dictionary: dictionary.clone(), numbers: differ.then(|| numbers.into()), axis })
     }

@@ -84,7 +84,11 @@ impl Grid {
     /// Whether the columns lie on its axes, and it has room.
     pub fn holds(&self, columns: &[Column]) -> bool {
         self.axes.iter().zip(columns).all(|(axis, column)| axis.holds(&column.axis))
-            && !matches!(&self.store, Store::Hashed(table) if table.len() > MOST_HASHED)
+            && !(self.is_hashed() && self.places() > MOST_HASHED)
+    }
+
+    pub fn is_hashed(&self) -> bool {
+        matches!(self.store, Store::Hashed(_))
     }
 
     /// What its cells cost, in units of passing on one group.

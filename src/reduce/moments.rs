@@ -8,7 +8,7 @@ use fearless_simd::{Level, dispatch, mask32x8, u32x8};
 use fearless_simd_macros::simd;
 
 use super::prefetch::prefetch;
-use crate::special::lanes::{LANES, Lanes, all_finite, load, splat};
+use crate::special::lanes::{LANES, Lanes, all_finite, is_multiple, load, splat};
 
 /// The moments of this many groups stay in a core's nearest cache. Others are fetched this many rows ahead.
 pub const NEAR_GROUPS: usize = 2048;
@@ -141,10 +141,10 @@ impl Moments {
         self.squares += deviation * deviation;
     }
 
-    /// Whether the shift should move. Adding 2⁵² puts the count in the low bits.
+    /// Whether the shift should move.
     #[inline(always)]
     fn is_due(&self) -> bool {
-        (self.n + (1u64 << 52) as f64).to_bits().is_multiple_of(128)
+        is_multiple(self.n, 128)
     }
 
     /// Records that the group exists, even if none of its rows has a usable value. Without rows, the shift is unused.

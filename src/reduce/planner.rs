@@ -91,7 +91,12 @@ impl<'a> Planner<'a> {
         let columns = self.coders.iter_mut().zip(keys).map(|(coder, column)| coder.column(column));
         let columns = if matches!(self.state, State::GivenUp) { None } else { columns.collect::<Result<_>>()? };
         let Some::<Vec<_>>(columns) = columns else { return outlet.add_rows(keys, values) };
+        let looked_up: usize = self.coders.iter().map(|coder| coder.looked_up).sum();
         match &mut self.state {
+            // Small row groups can have nearly as many entries as rows, which would then be hashed twice.
+            State::Combining(grid) if grid.is_hashed() && looked_up > TRIAL_COST.max(self.rows / 3) => {
+                self.flush(outlet)?
+            }
             State::Combining(grid) if grid.holds(&columns) => {}
             State::Waiting(..) => self.wait_longer(&columns, outlet)?,
             _ => self.start(&columns, values, outlet)?,

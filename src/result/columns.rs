@@ -13,7 +13,7 @@ use crate::key::KeySchema;
 use crate::prior::{Assigner, Model};
 use crate::read::Request;
 use crate::reduce::Block;
-use crate::special::lanes::{all_finite, bits_where};
+use crate::special::lanes::{self, all_finite, bits_where};
 use crate::write::unclashed;
 
 /// Where a column's numbers come from.
@@ -172,7 +172,7 @@ impl Table {
     pub fn rows(&self, block: Block) -> Result<(RecordBatch, usize)> {
         let Some((assigner, kernel)) = &self.model else { return Ok((RecordBatch::new_empty(self.schema.clone()), 0)) };
         let (rows, priors) = (block.n.len(), assigner.priors_of(&block)?);
-        let pooled = bits_where(&priors, |prior| (prior + (1u64 << 52) as f64).to_bits().is_multiple_of(2));
+        let pooled = bits_where(&priors, |prior| lanes::is_multiple(prior, 2));
         let mut computed = kernel.run([&block.n, &block.mean, &block.m2, &priors])?.into_iter();
         let above = |least: f64| Some(NullBuffer::new(bits_where(&block.n, |n| n > least)));
         let mut arrays = block.keys.clone();

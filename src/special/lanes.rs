@@ -111,6 +111,12 @@ pub fn exp_minus<S: Simd>(simd: S, x: Lanes<S>, minus: f64) -> Lanes<S> {
     k.simd_eq(0.0).select(fraction + (1.0 - minus), whole)
 }
 
+/// Whether a whole number is a multiple of a power of two. Adding 2⁵² puts it in the low bits, which beats a cast.
+#[inline(always)]
+pub fn is_multiple(whole: f64, power_of_two: u64) -> bool {
+    (whole + TWO_52).to_bits().is_multiple_of(power_of_two)
+}
+
 pub fn all_finite(values: &[f64]) -> bool {
     dispatch!(Level::new(), simd => each_finite(simd, values))
 }

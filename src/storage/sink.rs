@@ -15,8 +15,8 @@ use super::total_length;
 /// Larger writes would make Linux cache the file in huge pages, which a virtual machine often has to
 /// fetch from its host at five times the cost.
 const MOST_WRITE_BYTES: usize = 512 << 10;
-/// Writes that may be left to the thread that is writing.
-const MOST_QUEUED: usize = 2;
+/// What may be left to the thread that is writing: two usual row groups. More would strain a memory limit.
+const MOST_QUEUED_BYTES: u64 = 10 << 20;
 const UNPOISONED: &str = "queueing does not panic";
 
 /// Parts that go end to end, and their offset.
@@ -31,6 +31,10 @@ pub struct Sink {
     will_replace: bool,
     #[cfg(target_os = "linux")]
     mapping: Option<Mapping>,
+}
+
+fn bytes_in(queue: &VecDeque<Write>) -> u64 {
+    queue.iter().map(|(parts, _)| total_length(parts)).sum()
 }
 
 impl Sink {
@@ -54,7 +58,9 @@ impl Sink {
         self.mapping.iter().for_each(|mapping| mapping.grow(&self.file, end));
         let mut queue = self.queue.lock().expect(UNPOISONED);
         match &mut *queue {
-            Some(queued) if queued.len() < MOST_QUEUED => queued.push_back((parts.to_vec(), offset)),
+            Some(queued) if bytes_in(queued) + (end - offset) <= MOST_QUEUED_BYTES => {
+                queued.push_back((parts.to_vec(), offset))
+            }
             Some(_) => {
                 drop(queue);
                 #[cfg(target_os = "linux")]

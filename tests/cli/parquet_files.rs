@@ -161,6 +161,27 @@ fn page_checksums_are_verified() {
 }
 
 #[test]
+fn a_footer_may_overstate_the_size_of_a_chunk() {
+    let (dir, rows) = (Dir::new(), sample(700, 6));
+    dir.parquet_with(
+        "in.parquet",
+        &row_batch(&rows),
+        WriterProperties::builder().set_compression(Compression::ZSTD(Default::default())),
+    );
+    let expected = dir.fit_given("in.parquet");
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&File::open(dir.path("in.parquet")).unwrap()).unwrap();
+    let mut columns = metadata.row_group(0).columns().to_vec();
+    columns[0] =
+        columns[0].clone().into_builder().set_total_compressed_size(columns[0].compressed_size() + 99).build().unwrap();
+    let row_group = metadata.row_group(0).clone().into_builder().set_column_metadata(columns).build().unwrap();
+    let (mut bytes, metadata) =
+        (dir.read("in.parquet"), metadata.into_builder().set_row_groups(vec![row_group]).build());
+    ParquetMetaDataWriter::new(&mut bytes, &metadata).finish().unwrap();
+    dir.write("in.parquet", bytes);
+    dir.fit_given("in.parquet").assert_matches(&expected, 0.0);
+}
+
+#[test]
 fn every_cell_survives_any_layout_of_pages() {
     let (mut rng, rows) = (seeded(8), 20_000);
     // Stretches of one value, of few and of many make every kind of run, and codes of many widths.

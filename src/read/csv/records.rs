@@ -9,6 +9,9 @@ use fearless_simd_macros::simd;
 
 use super::marks::{Marker, Marks, STEP_BYTES};
 
+/// A batch ends early once it has this many cells, blank or not.
+const MOST_CELLS: usize = 1 << 17;
+
 pub struct Parser {
     text: Buffer,
     position: usize,
@@ -128,7 +131,7 @@ fn split<S: Simd>(simd: S, parser: &mut Parser, most: usize) -> (Records, Marker
                 rows.push(Row { text: (base + row) as u32..(base + next) as u32, cells: first as u32..last as u32 });
             }
             (row, first, record_ends) = (next, last, record_ends & (record_ends - 1));
-            if rows.len() == most {
+            if rows.len() == most || last > MOST_CELLS {
                 break 'text;
             }
         }

@@ -63,7 +63,7 @@ impl ChunkPages {
         Ok(Self { reader, pages: pages.clone(), start: start_of(chunk), decompress })
     }
 
-    /// Gives `None` at the end, or for a header that only the stock reader understands.
+    /// Gives `None` at the end, or if a header does not begin as those of all known writers do.
     pub fn next(&mut self) -> Result<Option<Page>> {
         let mut page = self.reader.get_next_page()?;
         let Some(decompress) = self.decompress else { return Ok(page) };
@@ -106,9 +106,8 @@ mod tests {
 
     #[test]
     fn a_page_is_whole_in_any_number_of_members_or_else_refused() {
-        let codecs: [(fn(&[u8]) -> _, Decompress); 2] =
-            [(gzipped, gzip), (|bytes| zstd::encode_all(bytes, 0).unwrap(), zstd)];
-        for (compress, decompress) in codecs {
+        let compressors: [fn(&[u8]) -> _; 2] = [gzipped, |bytes| zstd::encode_all(bytes, 0).unwrap()];
+        for (compress, decompress) in compressors.into_iter().zip([gzip, zstd]) {
             for members in [&["onetwo"][..], &["one", "two"], &["", "one", "two"]] {
                 let packed = members.iter().flat_map(|member| compress(member.as_bytes()));
                 let page: Vec<u8> = b"::".iter().copied().chain(packed).collect();

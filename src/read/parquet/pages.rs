@@ -66,8 +66,10 @@ impl Pages {
         })
     }
 
+    /// Where a footer overstates a chunk's size, the next chunk wins.
     fn span(&self, offset: u64) -> Option<(&Span, MutexGuard<'_, Latest>)> {
-        let (span, latest) = self.0.spans.iter().find(|(span, _)| span.range.contains(&offset))?;
+        let holding = self.0.spans.iter().filter(|(span, _)| span.range.contains(&offset));
+        let (span, latest) = holding.max_by_key(|(span, _)| span.range.start)?;
         Some((span, latest.lock().expect("reading does not panic")))
     }
 
@@ -99,7 +101,9 @@ impl Pages {
     fn check_header(&self, start: u64) -> Result<()> {
         let Some(span) = self.span(start).map(|(span, _)| span) else { return Ok(()) };
         let claimed = claims(&self.fetch(start, CLAIM_BYTES.min(span.range.end - start))?);
-        self.span(start).into_iter().for_each(|(_, mut latest)| latest.claim = claimed.0);
+        if let Some((_, mut latest)) = self.span(start) {
+            latest.claim = claimed.0;
+        }
         let most_bytes = span.uncompressed.max(TRUSTED_PAGE_BYTES);
         let cause = match claimed {
             (Some(bytes), _) if bytes > most_bytes => {
