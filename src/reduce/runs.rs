@@ -8,14 +8,18 @@ use crate::key::unrolled;
 
 /// Rows that are looked at to tell whether keys come in runs.
 const SAMPLE: usize = 256;
-/// Shorter runs are quicker row by row.
-const LEAST_MEAN_RUN: usize = 8;
+/// A mean run must hold this many parts of keys, and two rows. Shorter ones are quicker row by row.
+const LEAST_PARTS_PER_RUN: usize = 8;
+
+fn least_mean_run(width: usize) -> usize {
+    LEAST_PARTS_PER_RUN.div_ceil(width).max(2)
+}
 
 /// The key and the moments of each run, if keys of `width` parts come in runs. Long runs come in several pieces.
 pub fn fold_runs<K: Copy + Eq>(keys: &[K], width: usize, values: &[f64]) -> Option<(Vec<K>, Vec<Moments>)> {
     let sample = || keys.chunks_exact(width).take(SAMPLE);
     let changes = || sample().zip(sample().skip(1)).filter(|(a, b)| !are_equal(a, b)).count();
-    (values.len() >= SAMPLE && changes() * LEAST_MEAN_RUN <= SAMPLE)
+    (values.len() >= SAMPLE && changes() * least_mean_run(width) <= SAMPLE)
         .then(|| dispatch!(Level::new(), simd => fold(simd, keys, width, values)))
 }
 
@@ -26,7 +30,7 @@ fn are_equal<K: Eq>(a: &[K], b: &[K]) -> bool {
 
 #[simd]
 fn fold<S: Simd, K: Copy + Eq>(simd: S, keys: &[K], width: usize, values: &[f64]) -> (Vec<K>, Vec<Moments>) {
-    let most_likely = values.len() / LEAST_MEAN_RUN;
+    let most_likely = values.len() / least_mean_run(width);
     let (mut firsts, mut runs) = (Vec::with_capacity(most_likely * width), Vec::with_capacity(most_likely));
     unrolled(
         width,

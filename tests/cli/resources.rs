@@ -115,6 +115,12 @@ fn each_row_group_may_code_the_same_keys_differently() {
 }
 
 #[test]
+fn long_keys_may_come_in_short_runs() {
+    let ids: Vec<i64> = random_keys(100_000, 80_000).into_iter().flat_map(|id| vec![id; 1 + id as usize % 5]).collect();
+    assert_right_and_repeatable(&ids, vec![("group", mixed_strings(&ids))], 300_000);
+}
+
+#[test]
 fn keys_may_depend_on_each_other() {
     let drifting = (0..).zip(random_keys(200_000, 900)).map(|(row, near)| row / 2 + near).collect();
     let in_turn = (0..200_000).map(|row| row % 20_000).collect();
