@@ -1,7 +1,8 @@
 //! One key column as cells, whose bytes do not depend on the file's integer width or string layout.
 
-use arrow::array::downcast_integer_array;
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, FixedSizeBinaryArray, Int64Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, FixedSizeBinaryArray, Int64Array, downcast_integer_array,
+};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Field, Int64Type};
 use fearless_simd::{Level, Simd, dispatch};

@@ -199,7 +199,7 @@ impl Coder {
     pub fn keys_at(&self, axis: &Axis, coordinates: impl Iterator<Item = u64>) -> Result<ArrayRef> {
         let (coordinates, null): (Vec<u64>, _) = (coordinates.collect(), axis.size() as u64 - 1);
         let nulls =
-            Some(NullBuffer::new(bits_where(&coordinates, |at| at != null))).filter(|nulls| nulls.null_count() > 0);
+            NullBuffer::from_unsliced_buffer(bits_where(&coordinates, |at| at != null).into_inner(), coordinates.len());
         let coordinates = UInt64Array::new(coordinates.into(), nulls);
         let dictionary = match &axis.meaning {
             Meaning::Integers => {

@@ -18,7 +18,6 @@ pub struct Grid {
 }
 
 /// What a grid keeps for each cell.
-#[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
     /// Its moments.
     Dense,

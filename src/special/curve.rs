@@ -55,7 +55,7 @@ impl Curve {
     }
 
     #[inline]
-    pub fn piece(&self, u: f64) -> &Piece {
+    fn piece(&self, u: f64) -> &Piece {
         &self.0[self.0.partition_point(|piece| piece.end < u).min(self.0.len() - 1)]
     }
 

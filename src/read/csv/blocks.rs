@@ -24,10 +24,9 @@ pub struct Block<Text = Buffer> {
 }
 
 impl<Text: Deref<Target = [u8]>> Block<Text> {
-    /// The line of the record that starts at `offset`, or after empty lines that do.
+    /// The line of the record that starts at `offset`.
     pub fn line_at(&self, offset: usize) -> usize {
-        let blank = self.text[offset..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-        self.first_line + memchr_iter(self.newline, &self.text[..offset + blank]).count()
+        self.first_line + memchr_iter(self.newline, &self.text[..offset]).count()
     }
 }
 

@@ -192,10 +192,11 @@ fn texts<'a>(records: &Records, rows: &'a [Row], place: usize) -> Column<'a> {
     for (start, end) in cells.iter_mut().filter(|(start, _)| bytes.get(*start) == Some(&b'\'')) {
         *start = str::from_utf8(&bytes[*start..*end]).map_or(*start, |text| *end - unguard(text).len());
     }
-    let nulls = NullBuffer::new(bits_where(&cells, |(start, end)| start < end));
+    let nulls =
+        NullBuffer::from_unsliced_buffer(bits_where(&cells, |(start, end)| start < end).into_inner(), rows.len());
     let Ok(views) =
         Views::new(records.bytes.clone(), rows.len(), |row| Ok::<_, Infallible>(cells[row].0..cells[row].1));
-    let texts = views.into_text(Some(nulls).filter(|nulls| nulls.null_count() > 0)).map_err(|_| {
+    let texts = views.into_text(nulls).map_err(|_| {
         let row = rows.iter().find(|row| str::from_utf8(&bytes[records.place(row, place)]).is_err());
         (row.expect("some cell is not text"), "is not UTF-8; save the file as UTF-8")
     })?;

@@ -1,6 +1,6 @@
 //! Parquet's hybrid of repeated and bit-packed runs, which holds dictionary codes and marks nulls.
 
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::buffer::NullBuffer;
 use bytes::Bytes;
 use fearless_simd::prelude::*;
 use fearless_simd::{Bytes as _, Level, dispatch, u8x32, u32x8};
@@ -99,7 +99,7 @@ impl Hybrid {
             }
             filled += count;
         }
-        Ok(Some(NullBuffer::new(BooleanBuffer::new(words.into(), 0, rows))).filter(|nulls| nulls.null_count() > 0))
+        Ok(NullBuffer::from_unsliced_buffer(words, rows))
     }
 
     pub fn numbers(&mut self, count: usize) -> Result<Vec<u32>> {

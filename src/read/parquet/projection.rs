@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Fields, TimeUnit};
+use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::basic::Type;
 use parquet::errors::Result;
@@ -30,21 +30,19 @@ fn roots(schema: &SchemaDescriptor) -> Vec<usize> {
 
 /// The file's fields, in the types that results give them.
 pub fn read_fields(footer: &ArrowReaderMetadata) -> Fields {
-    let stored = footer.parquet_schema().root_schema().get_fields();
-    let retyped = footer.schema().fields().iter().zip(roots(footer.parquet_schema())).map(|(field, root)| {
-        let is_int96 = stored[root].is_primitive() && stored[root].get_physical_type() == Type::INT96;
-        let data_type = match field.data_type() {
-            DataType::Dictionary(..) => plain(field).data_type().clone(),
-            _ if !is_int96 => return field.clone(),
-            other => other.clone(),
-        };
-        Arc::new(field.as_ref().clone().with_data_type(match data_type {
-            // Nanoseconds would wrap outside the years 1677 to 2262.
-            DataType::Timestamp(_, zone) if is_int96 => DataType::Timestamp(TimeUnit::Microsecond, zone),
-            other => other,
-        }))
-    });
-    retyped.collect()
+    let places = footer.schema().fields().iter().zip(roots(footer.parquet_schema()));
+    places.map(|(field, root)| read_field(footer, field, root)).collect()
+}
+
+fn read_field(footer: &ArrowReaderMetadata, field: &Field, root: usize) -> Field {
+    let stored = &footer.parquet_schema().root_schema().get_fields()[root];
+    field.clone().with_data_type(match plain(field).data_type() {
+        // Nanoseconds would wrap outside the years 1677 to 2262.
+        DataType::Timestamp(_, zone) if stored.is_primitive() && stored.get_physical_type() == Type::INT96 => {
+            DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+        }
+        other => other.clone(),
+    })
 }
 
 fn roles(picks: &[Pick], place: usize) -> Vec<Role> {
@@ -83,9 +81,10 @@ impl Projection {
         let writer = file.created_by().map(String::from);
         let file = FileMetaData::new(file.version(), file.num_rows(), writer, None, schema, None);
 
-        let fields = read_fields(footer);
         let field = |&place: &usize| {
-            fields[place].as_ref().clone().with_data_type(convenient(fields[place].data_type(), &roles(picks, place)))
+            let field = read_field(footer, footer.schema().field(place), all[place]);
+            let data_type = convenient(field.data_type(), &roles(picks, place));
+            field.with_data_type(data_type)
         };
         Ok(Self {
             metadata: Arc::new(ParquetMetaData::new(file, groups)),
