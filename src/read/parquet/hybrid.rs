@@ -15,6 +15,7 @@ const GROUP: usize = 8;
 /// The bits of a word that are left when it starts within a byte.
 const STRETCH: usize = 56;
 
+#[derive(Clone)]
 pub struct Hybrid {
     bytes: Bytes,
     /// Where the next run begins.
@@ -72,6 +73,15 @@ impl Hybrid {
             (self.run, self.next) = (Run::Packed { bit: 8 * self.next }, self.next + count * self.width);
         }
         Some(())
+    }
+
+    /// Passes over this many numbers, and returns a reader that starts with them.
+    pub fn split_to(&mut self, mut count: usize) -> Result<Self> {
+        let first = self.clone();
+        while count > 0 {
+            count -= self.take(count)?.1;
+        }
+        Ok(first)
     }
 
     /// The next definition levels, which are one bit wide, unless no row among them is null.

@@ -1,15 +1,19 @@
 //! Parquet files, cut into pieces of rows.
 
 mod codecs;
+mod column;
 mod decoder;
 mod flat;
 mod footer;
+mod group;
 mod hybrid;
 mod nulls;
 mod pages;
 mod pieces;
 mod plain;
 mod projection;
+mod rows;
+mod splitter;
 
 use std::sync::{Arc, Mutex};
 
@@ -66,8 +70,8 @@ impl ParquetFile {
     pub fn pick(&mut self, picks: &[Pick], expanded: bool, room: usize) -> Result<()> {
         let (handle, footer) = self.whole.take().expect("columns are picked once");
         let projection = project(&handle, &footer, picks)?;
-        let (groups, rows) = (projection.metadata.row_groups(), self.rows().max(1) as f64);
-        let mut cell_bytes = vec![0.0; projection.metadata.file_metadata().schema_descr().num_columns()];
+        let (groups, rows) = (projection.metadata().row_groups(), self.rows().max(1) as f64);
+        let mut cell_bytes = vec![0.0; projection.metadata().file_metadata().schema_descr().num_columns()];
         for (leaf, chunk) in groups.iter().flat_map(|group| group.columns().iter().enumerate()) {
             cell_bytes[leaf] += chunk.uncompressed_size().max(0) as f64 / rows;
         }
@@ -85,7 +89,7 @@ impl ParquetFile {
             }
         }
         self.row_weight = (cell_bytes.iter().sum::<f64>() / BYTES_PER_WEIGHT as f64).max(1.0);
-        self.kept = Mutex::new((projection.metadata.memory_size() <= room).then_some(projection));
+        self.kept = Mutex::new((projection.metadata().memory_size() <= room).then_some(projection));
         Ok(())
     }
 
@@ -117,8 +121,4 @@ fn damaged(cause: &str) -> ParquetError {
 
 fn cut_short() -> ParquetError {
     damaged("a page ends before its rows do")
-}
-
-fn miscounted() -> ParquetError {
-    damaged("its pages and its footer disagree on the rows")
 }

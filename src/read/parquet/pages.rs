@@ -83,6 +83,10 @@ impl Pages {
         let (handle, end) = (&self.0.handle, start.saturating_add(length));
         let Some((span, mut latest)) = self.span(start) else { return handle.read(start..end) };
         if start < latest.start || end > latest.start + latest.bytes.len() as u64 {
+            // Nothing is read beyond a long page, so keeping it would only hold its memory.
+            if length >= handle.least_read() {
+                return handle.read(start..end);
+            }
             latest.bytes = handle.read(start..end.max(span.range.end.min(start + handle.least_read())))?;
             latest.start = start;
         }

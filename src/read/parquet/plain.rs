@@ -51,13 +51,23 @@ pub fn length_at(bytes: &[u8], start: usize) -> Result<usize> {
     length.map(|length| u32::from_le_bytes(*length) as usize).ok_or_else(cut_short)
 }
 
-/// Takes this many PLAIN values from the front of `bytes`.
-pub fn plain(bytes: &mut Bytes, count: usize, stored: &DataType, wanted: &DataType) -> Result<ArrayRef> {
-    let width = match stored {
+/// The bytes of each value, unless they vary.
+fn width_of(stored: &DataType) -> Option<usize> {
+    match stored {
         DataType::FixedSizeBinary(width) => Some(*width as usize),
         _ => stored.primitive_width(),
-    };
-    let Some(width) = width else { return views(bytes, count, is_text(stored)) };
+    }
+}
+
+/// Takes the bytes of this many PLAIN values from the front.
+pub fn cut_values(bytes: &mut Bytes, count: usize, stored: &DataType) -> Result<Bytes> {
+    let walked = || (0..count).try_fold(0, |end, _| length_at(bytes, end).map(|length| end + 4 + length));
+    cut(bytes, width_of(stored).map_or_else(walked, |width| Ok(count * width))?)
+}
+
+/// Takes this many PLAIN values from the front of `bytes`.
+pub fn plain(bytes: &mut Bytes, count: usize, stored: &DataType, wanted: &DataType) -> Result<ArrayRef> {
+    let Some(width) = width_of(stored) else { return views(bytes, count, is_text(stored)) };
     let bytes = cut(bytes, count * width)?;
     let cells = || (0..count).map(|place| &bytes[place * width..]);
     Ok(match (stored, wanted) {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
-use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type;
 use parquet::errors::Result;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
@@ -14,9 +14,9 @@ use crate::read::{Pick, Role};
 
 /// A file as if it had only the picked columns.
 pub struct Projection {
-    pub metadata: Arc<ParquetMetaData>,
-    /// In the types to decode them as.
-    pub fields: Fields,
+    /// Its schema has the types to decode them as.
+    pub footer: ArrowReaderMetadata,
+    pub first_leaves: Vec<usize>,
     /// By position among those.
     pub picks: Vec<Pick>,
 }
@@ -86,11 +86,27 @@ impl Projection {
             let data_type = convenient(field.data_type(), &roles(picks, place));
             field.with_data_type(data_type)
         };
+        let hints =
+            ArrowReaderOptions::new().with_schema(Schema::new(Fields::from_iter(places.iter().map(field))).into());
+        let first_leaf = |&root: &usize| leaves.partition_point(|&leaf| whole.get_column_root_idx(leaf) < root);
         Ok(Self {
-            metadata: Arc::new(ParquetMetaData::new(file, groups)),
-            fields: places.iter().map(field).collect(),
+            footer: ArrowReaderMetadata::try_new(Arc::new(ParquetMetaData::new(file, groups)), hints)?,
+            first_leaves: roots.iter().map(first_leaf).collect(),
             picks: picks.iter().map(|&(place, role)| (places.partition_point(|&other| other < place), role)).collect(),
         })
+    }
+
+    pub fn metadata(&self) -> &ParquetMetaData {
+        self.footer.metadata()
+    }
+
+    pub fn field(&self, place: usize) -> &Field {
+        self.footer.schema().field(place)
+    }
+
+    pub fn uncompressed_bytes(&self, group: usize) -> usize {
+        let chunks = self.metadata().row_group(group).columns().iter();
+        chunks.map(|chunk| chunk.uncompressed_size() as usize).fold(0, usize::saturating_add)
     }
 
     pub fn is_only_key(&self, place: usize) -> bool {
