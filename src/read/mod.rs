@@ -170,18 +170,20 @@ impl Scan {
 
     /// The rows, in their input order.
     pub fn chunks<'a>(&'a self, engine: &'a Engine) -> impl Iterator<Item = Result<Chunk<'a>>> + Send {
-        let pieces = self
-            .parts
-            .iter()
-            .flat_map(|part| part.pieces(self.most_weight as usize, engine).map(move |piece| Ok((part, piece?))));
-        let least_weight = (self.weight().unwrap_or(0) / CHUNKS).clamp(CHUNK_WEIGHTS.0, CHUNK_WEIGHTS.1);
+        // A long stream keeps all other threads waiting while it fills a chunk, so it is no reason for larger ones.
+        let small_files = || self.parts.iter().filter_map(Part::likely_weight).filter(|&own| own <= CHUNK_WEIGHTS.1);
+        let total = self.weight().unwrap_or_else(|| small_files().sum());
+        let full_weight = (total / CHUNKS).clamp(CHUNK_WEIGHTS.0, CHUNK_WEIGHTS.1).min(self.most_weight);
+        let pieces = self.parts.iter().flat_map(move |part| {
+            part.pieces(full_weight, self.most_weight, engine).map(move |piece| Ok((part, piece?)))
+        });
         let (mut pieces, mut numbers) = (pieces.fuse().peekable(), 0..);
         std::iter::from_fn(move || {
             let mut chunk = Chunk { engine, number: numbers.next()?, keys: self.keys, weight: 0, pieces: Vec::new() };
             // A piece that would make the chunk too large starts the next one.
             let fits = |piece: &Result<(_, Piece)>, so_far: u64| {
                 so_far == 0
-                    || (so_far < least_weight
+                    || (so_far < full_weight
                         && !piece.as_ref().is_ok_and(|(_, piece)| so_far + piece.weight > self.most_weight))
             };
             while let Some(piece) = pieces.next_if(|piece| fits(piece, chunk.weight)) {

@@ -146,11 +146,15 @@ impl Part {
         }
     }
 
-    pub(super) fn pieces(&self, most_weight: usize, engine: &Engine) -> Pieces<'_> {
+    pub(super) fn likely_weight(&self) -> Option<u64> {
+        if let Body::Csv(file) = &self.body { file.likely_weight() } else { self.weight() }
+    }
+
+    pub(super) fn pieces(&self, full_weight: u64, most_weight: u64, engine: &Engine) -> Pieces<'_> {
         match &self.body {
-            Body::Parquet(file) => file.pieces(&self.picks, most_weight, engine),
-            Body::Csv(file) => file.pieces(&self.name, &self.picks),
-            Body::Arrow(data) => data.pieces(&self.picks, most_weight),
+            Body::Parquet(file) => file.pieces(&self.picks, most_weight as usize, engine),
+            Body::Csv(file) => file.pieces(&self.name, &self.picks, full_weight),
+            Body::Arrow(data) => data.pieces(&self.picks, most_weight as usize),
         }
     }
 

@@ -1,89 +1,70 @@
-//! Cuts text into blocks of whole records, minding line breaks inside quotes.
+//! Turns text that was cut anywhere into blocks of whole records, minding line breaks inside quotes.
+//!
+//! Each thread scans its cut as if the first line break in it ended a record. The cuts then take turns, only to
+//! check that and to hand on the record that they leave unfinished.
 
 use std::hint::select_unpredictable;
-use std::io::Read;
-use std::ops::Deref;
 
 use arrow::buffer::Buffer;
 use fearless_simd::{Level, dispatch};
-use memchr::memchr_iter;
+use memchr::memchr2;
 
-use super::Stream;
 use super::dialect::Dialect;
 use super::marks::{Marker, STEP_BYTES};
 use crate::error::{Error, Result};
+use crate::parallel::Turn;
 
-const BLOCK_BYTES: usize = 4 << 20;
 /// A longer record is surely a quote that never closes.
 const MOST_RECORD_BYTES: usize = 64 << 20;
 
-pub struct Block<Text = Buffer> {
-    pub text: Text,
-    first_line: usize,
-    newline: u8,
+pub struct Block {
+    pub text: Buffer,
+    pub first_line: usize,
 }
 
-impl<Text: Deref<Target = [u8]>> Block<Text> {
-    /// The line of the record that starts at `offset`.
-    pub fn line_at(&self, offset: usize) -> usize {
-        self.first_line + memchr_iter(self.newline, &self.text[..offset]).count()
+/// The record that the earlier cuts leave unfinished.
+pub struct Unfinished {
+    pub text: Vec<u8>,
+    pub line: usize,
+}
+
+/// Text that starts with a record.
+struct Scanned {
+    text: Buffer,
+    /// Of its whole records.
+    end: usize,
+    lines: usize,
+    ends_in_quotes: bool,
+}
+
+impl Scanned {
+    fn new(text: Buffer, dialect: &Dialect) -> Self {
+        let (end, ends_in_quotes) = last_record_end(&text, dialect.delimiter);
+        Self { lines: dialect.lines_in(&text[..end]), text, end, ends_in_quotes }
     }
 }
 
-pub struct Blocks<'a> {
-    name: &'a str,
-    stream: Option<Stream>,
-    delimiter: u8,
-    /// What the last block left over.
-    rest: Block<Vec<u8>>,
-    /// Bytes of title and header still to drop.
-    skip: usize,
-}
-
-impl<'a> Blocks<'a> {
-    pub fn new(name: &'a str, stream: Stream, dialect: &Dialect) -> Self {
-        let rest = Block { text: Vec::new(), first_line: 1, newline: dialect.newline };
-        Self { name, stream: Some(stream), delimiter: dialect.delimiter, rest, skip: dialect.body_start }
-    }
-
-    fn cut(&mut self, end: usize) -> Block {
-        let rest = self.rest.text.split_off(end.min(self.rest.text.len()));
-        let first_line = self.rest.line_at(self.rest.text.len());
-        let rest = Block { text: rest, first_line, newline: self.rest.newline };
-        let Block { text, first_line, newline } = std::mem::replace(&mut self.rest, rest);
-        Block { text: text.into(), first_line, newline }
-    }
-
-    fn read(&mut self, mut stream: Stream) -> Result<Block> {
-        loop {
-            // Only a file that has already filled a block gets room for another: thousands may be tiny.
-            self.rest.text.reserve_exact(if self.skip == 0 { BLOCK_BYTES + 1 } else { 0 });
-            let read = stream.by_ref().take(BLOCK_BYTES as u64).read_to_end(&mut self.rest.text);
-            let ended = read.map_err(|error| Error::io(self.name, error))? < BLOCK_BYTES;
-            if self.skip > 0 {
-                let skip = std::mem::take(&mut self.skip);
-                self.cut(skip);
-            }
-            let (end, in_quotes) = last_record_end(&self.rest.text, self.delimiter);
-            if ended && !in_quotes {
-                return Ok(self.cut(usize::MAX));
-            } else if ended || self.rest.text.len() - end > MOST_RECORD_BYTES {
-                let cause = if in_quotes { "a quote is never closed" } else { "it is longer than 64 MiB" };
-                return Err(Error::data(self.name, format!("line {}: {cause}", self.rest.line_at(end))));
-            } else if end > 0 {
-                self.stream = Some(stream);
-                return Ok(self.cut(end));
-            }
+/// The records that end in this cut: the one that began earlier, and the others.
+pub fn join(name: &str, cut: Buffer, is_last: bool, dialect: &Dialect, turn: Turn<Unfinished>) -> Result<[Block; 2]> {
+    let first_break = memchr2(b'\n', b'\r', &cut).map_or(cut.len(), |place| place + 1);
+    let mut others = Scanned::new(cut.slice(first_break), dialect);
+    turn.take(|unfinished| {
+        let mut first = std::mem::take(&mut unfinished.text);
+        first.extend_from_slice(&cut[..first_break]);
+        if last_record_end(&first, dialect.delimiter).0 < first.len() {
+            first.extend_from_slice(&others.text);
+            others = Scanned::new(std::mem::take(&mut first).into(), dialect);
         }
-    }
-}
-
-impl Iterator for Blocks<'_> {
-    type Item = Result<Block>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.stream.take().map(|stream| self.read(stream))
-    }
+        let first = Block { text: first.into(), first_line: unfinished.line };
+        let (first_line, rest) = (first.first_line + dialect.lines_in(&first.text), &others.text[others.end..]);
+        *unfinished = Unfinished { text: rest.to_vec(), line: first_line + others.lines };
+        if is_last && others.ends_in_quotes || rest.len() > MOST_RECORD_BYTES {
+            let cause = if others.ends_in_quotes { "a quote is never closed" } else { "it is longer than 64 MiB" };
+            return Err(Error::data(name, format!("line {}: {cause}", unfinished.line)));
+        }
+        let text = if is_last { others.text } else { others.text.slice_with_length(0, others.end) };
+        Ok([first, Block { text, first_line }])
+    })
 }
 
 /// Where the last whole record ends, and whether the text ends inside quotes.
@@ -104,23 +85,39 @@ mod tests {
 
     use super::super::records::tests::parse;
     use super::*;
+    use crate::parallel::Relay;
+    use crate::read::Request;
 
     #[test]
-    fn cutting_random_text_never_changes_its_records() {
-        let mut rng = StdRng::seed_from_u64(1);
-        let mut cuts = 0;
+    fn cutting_random_text_changes_neither_its_records_nor_their_lines() {
+        let (mut rng, dialect) =
+            (StdRng::seed_from_u64(1), Dialect::detect(b"a,b\n", true, &[], &Request::new(&[], &[])));
+        let (mut whole, mut refused) = (0, 0);
         for _ in 0..5_000 {
             let text: Vec<u8> =
                 (0..rng.random_range(1..200)).map(|_| *b"a,\"\"\n\r".choose(&mut rng).unwrap()).collect();
-            let (end, _) = last_record_end(&text[..rng.random_range(0..=text.len())], b',');
-            assert_eq!(
-                [parse(&text[..end]), parse(&text[end..])].concat(),
-                parse(&text),
-                "{:?}",
-                str::from_utf8(&text)
-            );
-            cuts += usize::from(end > 0);
+            let (mut relay, size) = (Relay::new(Unfinished { text: Vec::new(), line: 1 }), rng.random_range(1..100));
+            let joined = |(number, cut): (usize, &[u8])| {
+                join("file", cut.into(), (number + 1) * size >= text.len(), &dialect, relay.turn())
+            };
+            let Ok(blocks) = text.chunks(size).enumerate().map(joined).collect::<Result<Vec<_>>>() else {
+                // Within quotes, a line break starts no record.
+                assert_eq!(
+                    parse(&[&text[..], b"\nx"].concat()).last().unwrap().last().unwrap().rchunks(2).next().unwrap(),
+                    b"\nx"
+                );
+                refused += 1;
+                continue;
+            };
+            let (mut so_far, mut records) = (Vec::new(), Vec::new());
+            for block in blocks.iter().flatten() {
+                assert_eq!(block.first_line, so_far.split(|&byte| byte == b'\n').count());
+                so_far.extend_from_slice(&block.text);
+                records.extend(parse(&block.text));
+            }
+            assert_eq!((records, so_far), (parse(&text), text));
+            whole += 1;
         }
-        assert!(cuts > 1_000);
+        assert!(whole > 1_000 && refused > 1_000);
     }
 }

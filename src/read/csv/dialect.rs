@@ -22,7 +22,7 @@ pub struct Dialect {
     /// The offset of the first byte after the header.
     pub body_start: usize,
     /// The byte by which lines are counted.
-    pub newline: u8,
+    newline: u8,
     /// Unknown if the first rows do not show it.
     pub decimal: Option<Decimal>,
 }
@@ -57,5 +57,9 @@ impl Dialect {
         let shown = || Parser::new(head.slice(body_start), delimiter).batches(MARK_ROWS).find_map(mark);
         let newline = if head.contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
         Self { delimiter, header, body_start, newline, decimal: request.decimal.or_else(shown) }
+    }
+
+    pub fn lines_in(&self, text: &[u8]) -> usize {
+        memchr::memchr_iter(self.newline, text).count()
     }
 }

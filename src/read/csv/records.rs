@@ -63,8 +63,7 @@ fn widened(cell: &Range<u32>) -> Range<usize> {
 impl Parser {
     /// The text is shorter than 2³² bytes.
     pub fn new(text: Buffer, delimiter: u8) -> Self {
-        let position = if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-        Self { text, position, delimiter, reader: None }
+        Self { text, position: 0, delimiter, reader: None }
     }
 
     /// All records, at most this many at a time.
@@ -167,13 +166,6 @@ pub mod tests {
             records.rows.iter().map(|row| records.cells(row).map(Vec::from).collect()).collect()
         };
         Parser::new(text.into(), b',').batches(3).flat_map(rows).collect()
-    }
-
-    #[test]
-    fn a_leading_byte_order_mark_is_no_part_of_a_cell() {
-        for text in ["\u{feff}a,b", "\u{feff}a,\"b\""] {
-            assert_eq!(parse(text.as_bytes()), [[b"a", b"b"]]);
-        }
     }
 
     #[test]
