@@ -16,7 +16,7 @@ const MOST_GROUPS: usize = 400_000;
 /// A grid is sparse if it has this many cells for each group, and may then have this many times the cells.
 const SPARSENESS: usize = 4;
 /// Each group must be able to expect this many of the chunk's rows.
-const LEAST_ROWS_PER_GROUP: usize = 3;
+const LEAST_ROWS_PER_GROUP: usize = 2;
 /// What grids may cost, in groups, before they have to pay.
 const TRIAL_COST: usize = 16_384;
 /// Passing on a group costs as much as recoding this many rows.

@@ -36,16 +36,16 @@ pub fn shuffle_scan<const N: usize>(
         Ok((shuffles.into_iter().map(Shuffle::finish).collect::<Result<_>>()?, counts))
     };
     let (mut counts, threads) = (RowCounts::default(), engine.threads());
+    // Room for two waves lets threads read on while the slowest chunk of the first is missing.
+    let most_bytes = MOST_WAVE_BYTES * threads * if engine.spare_bytes > 1 << 30 { 2 } else { 1 };
     let mut absorb_wave = |wave: Vec<Result<Shuffled>>| {
         let mut wave: Vec<Shuffled> = wave.into_iter().collect::<Result<_>>()?;
         wave.iter().for_each(|(_, read)| counts += *read);
         let one_shuffle = |number| absorb(number, wave.iter_mut().map(|(parcels, _)| parcels.remove(0)).collect());
         let tables: usize = (0..N).map(one_shuffle).sum::<Result<_>>()?;
-        Ok(tables.clamp(LEAST_WAVE_BYTES * threads, MOST_WAVE_BYTES * threads))
+        Ok(tables.clamp(LEAST_WAVE_BYTES * threads, most_bytes / 2))
     };
     let mut chunks = scan.chunks(engine).fuse().enumerate();
-    // On many cores, the slowest chunk of a full wave would hold up many threads, so the next wave may begin.
-    let overlaps = threads > 4 && engine.spare_bytes > 1 << 30;
     let waves = Waves {
         chunks: Mutex::new(&mut chunks),
         read: &read,
@@ -54,7 +54,7 @@ pub fn shuffle_scan<const N: usize>(
             finished: BTreeMap::new(),
             next: 0,
             wave_bytes: LEAST_WAVE_BYTES * threads,
-            most_bytes: MOST_WAVE_BYTES * threads * if overlaps { 2 } else { 1 },
+            most_bytes,
             absorb: Some(&mut absorb_wave),
             resting: 0,
             outcome: Ok(()),
