@@ -29,10 +29,11 @@ pub struct Table<P> {
     payload: PhantomData<P>,
 }
 
-/// Records in a page, as a power of two: fewer for long keys.
+/// Records in a page, as a power of two. A page of moments stays within 64 KB, since mimalloc rounds larger blocks up
+/// to a multiple of that.
 #[inline(always)]
 fn page_bits(width: usize) -> u32 {
-    10u32.saturating_sub((width / 16 + 1).ilog2())
+    12u32.saturating_sub((width + Moments::WORDS - 1).ilog2())
 }
 
 impl<P: Pod> Table<P> {
