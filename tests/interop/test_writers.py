@@ -6,6 +6,7 @@ from decimal import Decimal
 from functools import partial
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -133,6 +134,18 @@ def test_values_keep_their_magnitude(fit, tmp_path, values):
     rows = small_table(0).set_column(1, "value", pa.concat_arrays([values] * 20))
     pq.write_table(rows, tmp_path / "rows.parquet")
     assert_summarises(fit(tmp_path / "rows.parquet", *UNIT_PRIOR).table, rows)
+
+
+@pytest.mark.parametrize("kind", ["float16", "float32", "float64", "int8", "uint32", "int64"])
+def test_split_streams_give_their_values(fit, tmp_path, kind):
+    rng, path = np.random.default_rng(1), tmp_path / "rows.parquet"
+    values = np.frombuffer(rng.bytes(160_000), kind)[:20_000].copy()
+    values[~np.isfinite(values) | (np.abs(values) > np.float64(1e100))] = 1
+    column = pa.array(values, mask=rng.random(len(values)) < 0.2)
+    rows = pa.table({"group": column, "value": column})
+    pq.write_table(rows, path, use_dictionary=False, use_byte_stream_split=True, max_rows_per_page=9_001)
+    assert "BYTE_STREAM_SPLIT" in pq.read_metadata(path).row_group(0).column(1).encodings
+    assert_summarises(fit(path, *UNIT_PRIOR).table, rows)
 
 
 @pytest.mark.parametrize("page_version", ["1.0", "2.0"])

@@ -1,4 +1,4 @@
-//! Finds the rows in the pages of the usual column: unnested, in the PLAIN or dictionary encoding.
+//! Finds the rows in the pages of the usual column: unnested, with plain values, split ones or dictionary codes.
 
 use arrow::datatypes::DataType;
 use bytes::Bytes;
@@ -12,6 +12,7 @@ use super::hybrid::Hybrid;
 use super::pages::Pages;
 use super::plain::{cut, length_at, plain, types};
 use super::rows::{Form, PageRows, Values};
+use super::streams::Streams;
 
 pub struct FlatPages {
     pages: ChunkPages,
@@ -29,10 +30,13 @@ impl FlatPages {
         keeps_codes: bool,
     ) -> Result<Option<Self>> {
         use Encoding::*;
+        let Some((stored, wanted)) = types(chunk, wanted) else { return Ok(None) };
         #[expect(deprecated, reason = "parquet-java lists it for levels that take no bits")]
-        let is_usual =
-            chunk.encodings().all(|used| matches!(used, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED));
-        let Some((stored, wanted)) = types(chunk, wanted).filter(|_| is_usual) else { return Ok(None) };
+        let is_usual = |used| matches!(used, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED);
+        let is_joinable = |used| used == BYTE_STREAM_SPLIT && Streams::width_for(&stored).is_some();
+        if !chunk.encodings().all(|used| is_usual(used) || is_joinable(used)) {
+            return Ok(None);
+        }
         Ok(Some(Self {
             pages: ChunkPages::new(pages, chunk, rows)?,
             is_optional: chunk.column_descr().max_def_level() > 0,
@@ -72,6 +76,9 @@ impl FlatPages {
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY if !values.is_empty() => {
                 let width = cut(&mut values, 1)?[0];
                 Values::Codes(Hybrid::new(values, width))
+            }
+            Encoding::BYTE_STREAM_SPLIT if let Some(width) = Streams::width_for(&self.form.stored) => {
+                Values::Split(Streams::new(values, width)?)
             }
             _ if encoding == Encoding::PLAIN || values.is_empty() => Values::Plain(values),
             _ => return Ok(None),

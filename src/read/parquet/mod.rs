@@ -14,6 +14,7 @@ mod plain;
 mod projection;
 mod rows;
 mod splitter;
+mod streams;
 
 use std::sync::{Arc, Mutex};
 

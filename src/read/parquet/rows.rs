@@ -18,6 +18,7 @@ use super::damaged;
 use super::hybrid::Hybrid;
 use super::nulls::spread;
 use super::plain::{cut_values, plain};
+use super::streams::Streams;
 
 /// What the pages of a column chunk have in common.
 #[derive(Clone)]
@@ -39,7 +40,19 @@ pub struct PageRows {
 
 pub enum Values {
     Plain(Bytes),
+    Split(Streams),
     Codes(Hybrid),
+}
+
+impl Values {
+    /// Whether any are known to be left. Runs of codes are padded, and fastparquet pads its pages with zeros.
+    fn has_more(&self) -> bool {
+        match self {
+            Self::Plain(rest) => rest.iter().any(|&byte| byte != 0),
+            Self::Split(streams) => !streams.is_empty(),
+            Self::Codes(_) => false,
+        }
+    }
 }
 
 impl PageRows {
@@ -57,6 +70,7 @@ impl PageRows {
         let (_, present) = self.pass(rows)?;
         let values = match &mut self.values {
             Values::Plain(bytes) => Values::Plain(cut_values(bytes, present, &self.form.stored)?),
+            Values::Split(streams) => Values::Split(streams.split_to(present)?),
             Values::Codes(codes) => Values::Codes(codes.split_to(present)?),
         };
         Ok(Self { form: self.form.clone(), rows, levels, values })
@@ -66,14 +80,11 @@ impl PageRows {
         let ((nulls, present), form) = (self.pass(rows)?, &self.form);
         let cells = match &mut self.values {
             _ if present == 0 => new_null_array(&form.wanted, rows),
-            Values::Plain(bytes) => {
-                let values = plain(bytes, present, &form.stored, &form.wanted)?;
-                nulls.map_or(Ok(values.clone()), |nulls| spread(&values, nulls))?
-            }
+            Values::Plain(bytes) => form.decode(bytes, present, nulls)?,
+            Values::Split(streams) => form.decode(&mut streams.split_to(present)?.joined(), present, nulls)?,
             Values::Codes(codes) => form.look_up(codes.numbers(present)?, nulls)?,
         };
-        // fastparquet pads its pages with zeros.
-        if matches!(&self.values, Values::Plain(rest) if self.rows == 0 && rest.iter().any(|&byte| byte != 0)) {
+        if self.rows == 0 && self.values.has_more() {
             return Err(damaged("a page has more values than rows"));
         }
         Ok(cells)
@@ -81,6 +92,11 @@ impl PageRows {
 }
 
 impl Form {
+    fn decode(&self, bytes: &mut Bytes, count: usize, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+        let values = plain(bytes, count, &self.stored, &self.wanted)?;
+        nulls.map_or(Ok(values.clone()), |nulls| spread(&values, nulls))
+    }
+
     fn look_up(&self, codes: Vec<u32>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
         let largest = dispatch!(Level::new(), simd => largest(simd, &codes)) as usize;
         let dictionary = self.dictionary.as_ref().filter(|dictionary| largest < dictionary.len());
