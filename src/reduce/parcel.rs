@@ -43,8 +43,7 @@ impl Parcel {
         for line in 0..length.div_ceil(8) {
             prefetch(self.latest.as_ptr().wrapping_add(self.latest.len() + length.max(16) + 8 * line));
         }
-        self.latest.extend_from_slice(key);
-        self.latest.extend_from_slice(payload);
+        self.latest.extend(key.iter().chain(payload).copied());
     }
 
     #[cold]
