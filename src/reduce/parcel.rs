@@ -35,15 +35,21 @@ pub struct Parcel {
 impl Parcel {
     #[inline(always)]
     pub fn push(&mut self, key: &[u64], payload: &[u64]) {
-        if self.latest.capacity() - self.latest.len() < key.len() + payload.len() {
-            self.start_buffer(key.len() + payload.len());
-        }
-        // The processor cannot follow this many streams by itself.
         let length = key.len() + payload.len();
-        for line in 0..length.div_ceil(8) {
-            prefetch(self.latest.as_ptr().wrapping_add(self.latest.len() + length.max(16) + 8 * line));
+        if self.latest.capacity() - self.latest.len() < length {
+            self.start_buffer(length);
         }
-        self.latest.extend(key.iter().chain(payload).copied());
+        let filled = self.latest.len();
+        // The processor cannot follow this many streams by itself.
+        for line in 0..length.div_ceil(8) {
+            prefetch(self.latest.as_ptr().wrapping_add(filled + length.max(16) + 8 * line));
+        }
+        let (for_key, for_payload) = self.latest.spare_capacity_mut()[..length].split_at_mut(key.len());
+        for_key.write_copy_of_slice(key);
+        for_payload.write_copy_of_slice(payload);
+        // SAFETY: those words were just written. Extending twice adds a twentieth to a run, and extending once by a
+        // chain adds a tenth in builds that do not inline it.
+        unsafe { self.latest.set_len(filled + length) };
     }
 
     #[cold]
