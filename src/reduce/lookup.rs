@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use bytemuck::Pod;
+use fearless_simd::{Level, dispatch};
 use rayon::prelude::*;
 
 use super::parcel::{PARTITIONS, Parcels, by_partition, partition_of};
@@ -98,9 +99,12 @@ impl<P: Pod + Send + Sync> Lookup<'_, P> {
                             tables[partition_of(*place)].prefetch_window(*place);
                         }
                         let mut guesses = [0; STEP];
-                        for (&hash, guess) in hashes[..words.len() / width].iter().zip(&mut guesses) {
-                            *guess = tables[partition_of(hash)].guess(width, hash);
-                        }
+                        dispatch!(Level::new(), simd => {
+                            for (&hash, guess) in hashes[..words.len() / width].iter().zip(&mut guesses) {
+                                *guess = tables[partition_of(hash)].guess(simd, hash);
+                                tables[partition_of(hash)].prefetch_record(width, *guess);
+                            }
+                        });
                         for (index, (key, hash)) in words.chunks_exact(width).zip(hashes).enumerate() {
                             let payload = tables[partition_of(hash)].find(key, hash, guesses[index]);
                             if payload.is_some() || self.0[partition_of(hash)].is_some() {

@@ -6,6 +6,9 @@
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u32x8};
+use fearless_simd_macros::simd;
 
 use super::moments::{Addend, Moments};
 use super::prefetch::prefetch;
@@ -15,8 +18,10 @@ use crate::key::{hash, unrolled};
 pub const STEP: usize = 128;
 /// With half the slots free, over 99% of keys are within this many slots of their own.
 const WINDOW: usize = 8;
-/// A table of up to this many records is in cache. It keeps three slots in four free, so half the window will do.
-const NEAR_RECORDS: usize = 2048;
+/// A table of up to this many short records is in a core's cache.
+const NEAR_RECORDS: usize = 16_000;
+/// Up to this many slots, a table grows fourfold, to be rebuilt less often.
+const FEW_SLOTS: usize = 2048;
 
 #[derive(Clone)]
 pub struct Table<P> {
@@ -105,7 +110,7 @@ impl<P: Pod> Table<P> {
         self.pages[page].extend_from_slice(bytemuck::cast_slice(&[P::zeroed()]));
         self.len += 1;
         self.slots[slot] = hash & !((self.slots.len() - 1) as u32) | self.len as u32;
-        if self.len * if self.len <= NEAR_RECORDS { 4 } else { 2 } > self.slots.len() {
+        if self.len * 2 > self.slots.len() {
             self.grow();
         }
         (page, offset)
@@ -113,7 +118,7 @@ impl<P: Pod> Table<P> {
 
     #[cold]
     fn grow(&mut self) {
-        let size = self.slots.len() * if self.slots.len() <= NEAR_RECORDS { 4 } else { 2 };
+        let size = self.slots.len() * if self.slots.len() <= FEW_SLOTS { 4 } else { 2 };
         let mask = u32::try_from(size - 1).expect("a partition holds fewer than 2³¹ groups");
         let (mut slots, mut number) = (vec![0; size], 0);
         unrolled(
@@ -146,26 +151,19 @@ impl<P: Pod> Table<P> {
         self.prefetch_slot(hash.wrapping_add(WINDOW as u64 - 1));
     }
 
-    /// The record that probably has this hash, found without a branch among the first slots.
+    /// The record that probably has this hash.
     #[inline(always)]
-    fn guess_among<const SLOTS: usize>(&self, hash: u32) -> u32 {
-        let mask = (self.slots.len() - 1) as u32;
-        let window = self.slots[(hash & mask) as usize..].first_chunk().unwrap_or(&[0; SLOTS]);
-        let matching =
-            window.iter().fold(0, |found, entry| found | if (entry ^ hash) & !mask == 0 { *entry } else { 0 });
-        (matching & mask).saturating_sub(1)
+    pub fn guess<S: Simd>(&self, simd: S, hash: u64) -> u32 {
+        record_in(&self.slots, fitting_slot(simd, &self.slots, hash as u32))
     }
 
-    /// The record that probably has this hash, which it prefetches.
     #[inline(always)]
-    pub fn guess(&self, width: usize, hash: u64) -> u32 {
-        let record = self.guess_among::<WINDOW>(hash as u32);
+    pub fn prefetch_record(&self, width: usize, record: u32) {
         let (page, offset) = Self::place(width, record as usize);
         if let Some(page) = self.pages.get(page) {
             (0..width.div_ceil(8)).for_each(|line| prefetch(page.as_ptr().wrapping_add(offset + 8 * line)));
             prefetch(page.as_ptr().wrapping_add(offset + width + Self::PAYLOAD - 1));
         }
-        record
     }
 
     #[inline(always)]
@@ -201,14 +199,11 @@ impl<P: Pod> Table<P> {
             *place = hash(&record[..width]) as u32;
             self.prefetch_slot((*place).into());
         }
-        let pairs = hashes[..records.len() / length].iter().zip(&mut guesses);
+        let count = records.len() / length;
+        dispatch!(Level::new(), simd => guess_each(simd, &self.slots, &hashes[..count], &mut guesses));
         // Long keys come in many widths, whose small tables are not in cache together.
-        if self.len <= NEAR_RECORDS && width <= 2 {
-            pairs.for_each(|(&hash, guess)| *guess = self.guess_among::<{ WINDOW / 2 }>(hash));
-        } else {
-            for (&hash, guess) in pairs {
-                *guess = self.guess(width, hash.into());
-            }
+        if self.len > NEAR_RECORDS || width > 2 {
+            guesses[..count].iter().for_each(|&record| self.prefetch_record(width, record));
         }
         let (mut missed, mut misses, pages) = ([0u8; STEP], 0, &mut self.pages[..]);
         for (number, (record, &guess)) in records.chunks_exact(length).zip(&guesses).enumerate() {
@@ -225,6 +220,29 @@ impl<P: Pod> Table<P> {
             update(rest, self.entry(key, hashes[number]));
         }
     }
+}
+
+/// The first slot in the hash's window that fits the hash, or else zero. It takes no branch.
+#[inline(always)]
+fn fitting_slot<S: Simd>(simd: S, slots: &[u32], hash: u32) -> u32 {
+    let (mask, last) = ((slots.len() - 1) as u32, slots.len().checked_sub(WINDOW).expect("there are more slots"));
+    let window = u32x8::from_slice(simd, &slots[((hash & mask) as usize).min(last)..][..WINDOW]);
+    window.compress((window ^ hash).simd_le(mask))[0]
+}
+
+/// The record that a slot points at. A free one gives the first.
+#[inline(always)]
+fn record_in(slots: &[u32], slot: u32) -> u32 {
+    (slot & (slots.len() - 1) as u32).saturating_sub(1)
+}
+
+/// Two loops, since only the second can take many rows at once.
+#[simd]
+fn guess_each<S: Simd>(simd: S, slots: &[u32], hashes: &[u32], guesses: &mut [u32; STEP]) {
+    for (&hash, guess) in hashes.iter().zip(&mut *guesses) {
+        *guess = fitting_slot(simd, slots, hash);
+    }
+    guesses.iter_mut().for_each(|guess| *guess = record_in(slots, *guess));
 }
 
 impl Table<Moments> {
