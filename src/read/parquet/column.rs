@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use arrow::array::ArrayRef;
 use arrow::compute::concat;
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection};
 use parquet::errors::Result;
 
@@ -67,10 +66,9 @@ impl Column {
             let current = (first.rows > 0).then_some(Stretch::Page(first));
             return Ok(Self { current, later: Source::Flat(flat.into()) });
         }
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), projection.footer.clone())
-            .with_projection(ProjectionMask::roots(projection.footer.parquet_schema(), [place]))
-            .with_row_groups(vec![*index])
-            .with_batch_size(*batch_rows);
+        let footer = projection.chunk_footer(*index, place)?;
+        let reader =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), footer).with_batch_size(*batch_rows);
         let selection = RowSelection::from_consecutive_ranges(ranges, rows);
         let reader = if selection.skipped_row_count() > 0 { reader.with_row_selection(selection) } else { reader };
         Ok(Self { current: None, later: Source::Stock(reader.build()?) })

@@ -28,6 +28,7 @@ pub struct Pages(Arc<Shared>);
 
 struct Shared {
     handle: Handle,
+    /// By their starts.
     spans: Vec<(Span, Mutex<Latest>)>,
     /// The crate flattens errors into text; this keeps ours whole.
     failure: Mutex<Option<Error>>,
@@ -42,7 +43,8 @@ struct Latest {
 
 impl Pages {
     /// Fetches the start of every span at once.
-    pub fn new(handle: Handle, spans: Vec<Span>) -> Result<Self> {
+    pub fn new(handle: Handle, mut spans: Vec<Span>) -> Result<Self> {
+        spans.sort_by_key(|span| span.range.start);
         let head =
             |span: &Span| span.range.start..span.range.end.min(span.range.start.saturating_add(handle.least_read()));
         let heads = handle.read_many(&spans.iter().map(head).collect::<Vec<_>>())?;
@@ -68,8 +70,8 @@ impl Pages {
 
     /// Where a footer overstates a chunk's size, the next chunk wins.
     fn span(&self, offset: u64) -> Option<(&Span, MutexGuard<'_, Latest>)> {
-        let holding = self.0.spans.iter().filter(|(span, _)| span.range.contains(&offset));
-        let (span, latest) = holding.max_by_key(|(span, _)| span.range.start)?;
+        let begun = &self.0.spans[..self.0.spans.partition_point(|(span, _)| span.range.start <= offset)];
+        let (span, latest) = begun.iter().rfind(|(span, _)| offset < span.range.end)?;
         Some((span, latest.lock().expect("reading does not panic")))
     }
 

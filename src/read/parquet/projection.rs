@@ -15,7 +15,7 @@ use crate::read::{Pick, Role};
 /// A file as if it had only the picked columns.
 pub struct Projection {
     /// Its schema has the types to decode them as.
-    pub footer: ArrowReaderMetadata,
+    footer: ArrowReaderMetadata,
     pub first_leaves: Vec<usize>,
     /// By position among those.
     pub picks: Vec<Pick>,
@@ -59,41 +59,56 @@ fn convenient(plain: &DataType, roles: &[Role]) -> DataType {
     }
 }
 
+/// A footer of only these row groups and top-level columns, which have these leaves and decode as these fields.
+fn narrowed(
+    whole: &ParquetMetaData,
+    groups: &[RowGroupMetaData],
+    roots: &[usize],
+    leaves: &[usize],
+    fields: Fields,
+) -> Result<ArrowReaderMetadata> {
+    let file = whole.file_metadata();
+    let columns = roots.iter().map(|&root| file.schema().get_fields()[root].clone());
+    let schema = SchemaType::group_type_builder(file.schema().name()).with_fields(columns.collect()).build()?;
+    let schema = Arc::new(SchemaDescriptor::new(Arc::new(schema)));
+    let narrowed = |group: &RowGroupMetaData| {
+        let chunks = leaves.iter().map(|&leaf| group.column(leaf).clone()).collect();
+        RowGroupMetaData::builder(schema.clone()).set_num_rows(group.num_rows()).set_column_metadata(chunks).build()
+    };
+    let (rows, writer) = (groups.iter().map(RowGroupMetaData::num_rows).sum(), file.created_by().map(String::from));
+    let groups = groups.iter().map(narrowed).collect::<Result<_>>()?;
+    let metadata = ParquetMetaData::new(FileMetaData::new(file.version(), rows, writer, None, schema, None), groups);
+    ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new().with_schema(Schema::new(fields).into()))
+}
+
 impl Projection {
     pub fn new(footer: &ArrowReaderMetadata, picks: &[Pick]) -> Result<Self> {
         let mut places: Vec<usize> = picks.iter().map(|pick| pick.0).collect();
         places.sort_unstable();
         places.dedup();
-        let (whole, file, all) =
-            (footer.parquet_schema(), footer.metadata().file_metadata(), roots(footer.parquet_schema()));
+        let (whole, all) = (footer.parquet_schema(), roots(footer.parquet_schema()));
         let roots: Vec<usize> = places.iter().map(|&place| all[place]).collect();
         let is_picked = |&leaf: &usize| roots.binary_search(&whole.get_column_root_idx(leaf)).is_ok();
         let leaves: Vec<usize> = (0..whole.num_columns()).filter(is_picked).collect();
-
-        let columns = roots.iter().map(|&root| whole.root_schema().get_fields()[root].clone());
-        let schema = SchemaType::group_type_builder(whole.name()).with_fields(columns.collect()).build()?;
-        let schema = Arc::new(SchemaDescriptor::new(Arc::new(schema)));
-        let narrowed = |group: &RowGroupMetaData| {
-            let chunks = leaves.iter().map(|&leaf| group.column(leaf).clone()).collect();
-            RowGroupMetaData::builder(schema.clone()).set_num_rows(group.num_rows()).set_column_metadata(chunks).build()
-        };
-        let groups = footer.metadata().row_groups().iter().map(narrowed).collect::<Result<_>>()?;
-        let writer = file.created_by().map(String::from);
-        let file = FileMetaData::new(file.version(), file.num_rows(), writer, None, schema, None);
-
         let field = |&place: &usize| {
             let field = read_field(footer, footer.schema().field(place), all[place]);
             let data_type = convenient(field.data_type(), &roles(picks, place));
             field.with_data_type(data_type)
         };
-        let hints =
-            ArrowReaderOptions::new().with_schema(Schema::new(Fields::from_iter(places.iter().map(field))).into());
+        let fields = places.iter().map(field).collect();
         let first_leaf = |&root: &usize| leaves.partition_point(|&leaf| whole.get_column_root_idx(leaf) < root);
         Ok(Self {
-            footer: ArrowReaderMetadata::try_new(Arc::new(ParquetMetaData::new(file, groups)), hints)?,
+            footer: narrowed(footer.metadata(), footer.metadata().row_groups(), &roots, &leaves, fields)?,
             first_leaves: roots.iter().map(first_leaf).collect(),
             picks: picks.iter().map(|&(place, role)| (places.partition_point(|&other| other < place), role)).collect(),
         })
+    }
+
+    /// A file of one column in one row group. A stock reader starts by walking every column of its footer.
+    pub fn chunk_footer(&self, group: usize, place: usize) -> Result<ArrowReaderMetadata> {
+        let end = self.first_leaves.get(place + 1).copied().unwrap_or(self.footer.parquet_schema().num_columns());
+        let (leaves, fields) = (Vec::from_iter(self.first_leaves[place]..end), vec![self.field(place).clone()]);
+        narrowed(self.metadata(), &self.metadata().row_groups()[group..=group], &[place], &leaves, fields.into())
     }
 
     pub fn metadata(&self) -> &ParquetMetaData {
