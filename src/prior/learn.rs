@@ -88,7 +88,7 @@ impl Recipe {
             tally = survey.tally(&screen)?;
         }
         let mut data =
-            Evidence { survey, screen, sample: screen.admit_all(&raw).collect(), is_whole, tally, notes: Vec::new() };
+            Evidence { survey, screen, sample: screen.admit_all(raw).collect(), is_whole, tally, notes: Vec::new() };
         let (origin, unit) = (screen.origin, screen.unit);
         let known = self
             .known
@@ -144,7 +144,7 @@ impl Evidence<'_> {
     /// A larger sample, for the steps that need one, unless the first already holds every group.
     fn larger_sample(&self) -> Result<Option<Vec<Stats>>> {
         let size = (self.survey.groups()? / 10).clamp(WHOLE_GROUPS, MOST_SAMPLED);
-        (!self.is_whole).then(|| Ok(self.screen.admit_all(&draw(self.survey, size)?.0).collect())).transpose()
+        (!self.is_whole).then(|| Ok(self.screen.admit_all(draw(self.survey, size)?.0).collect())).transpose()
     }
 
     /// Only groups without rows use the centre and κ, which make their range cover the others.

@@ -25,7 +25,10 @@ pub struct Spreads {
 
 impl Spreads {
     pub fn new(groups: impl Iterator<Item = (f64, f64)>) -> Self {
-        let (df, squares): (Vec<f64>, _) = groups.unzip();
+        let most = groups.size_hint().1.unwrap_or(0);
+        let mut columns = (Vec::with_capacity(most), Vec::with_capacity(most));
+        columns.extend(groups);
+        let (df, squares) = columns;
         Self { sizes: Tally::of_admitted(df.iter().map(|&n| Stats { n, ..Stats::default() })), df, squares }
     }
 

@@ -116,7 +116,7 @@ impl Screen {
         })
     }
 
-    pub(super) fn admit_all(&self, groups: &[Stats]) -> impl Iterator<Item = Stats> {
-        groups.iter().filter_map(|&stats| self.admit(stats))
+    pub(super) fn admit_all(&self, groups: impl IntoIterator<Item = Stats>) -> impl Iterator<Item = Stats> {
+        groups.into_iter().filter_map(|stats| self.admit(stats))
     }
 }

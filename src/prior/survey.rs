@@ -47,7 +47,7 @@ impl Survey for Groups {
     fn sample(&self, bound: u64) -> Result<Vec<Stats>> {
         let last = partition_of(bound);
         let parts = (0..=last).into_par_iter().map(|partition| {
-            let mut found = Vec::new();
+            let mut found = Vec::with_capacity(self.pages(partition).iter().map(|page| page.len()).sum());
             self.visit_partition(partition, |key, stats| {
                 if stats.n > 0.0 && (partition < last || hash(key) <= bound) {
                     found.push(stats);

@@ -90,7 +90,7 @@ impl Counter {
 impl Tally {
     /// The tally of those `groups` that pass the screen.
     pub fn of(screen: &Screen, groups: &[Stats]) -> Self {
-        Self::of_admitted(screen.admit_all(groups))
+        Self::of_admitted(screen.admit_all(groups.iter().copied()))
     }
 
     pub(super) fn of_admitted(groups: impl Iterator<Item = Stats>) -> Self {
