@@ -108,6 +108,13 @@ def by_duckdb_zstd(table: pa.Table, path: Path) -> None:
     duckdb.from_arrow(table).write_parquet(str(path), compression="zstd", row_group_size=500_000)
 
 
+def by_duckdb_v2(table: pa.Table, path: Path) -> None:
+    """Floats in split streams, and the lengths of text as differences."""
+    db = duckdb.connect()
+    db.register("rows", table)
+    db.execute("copy rows to ? (format parquet, parquet_version v2)", [str(path)])
+
+
 def by_polars(table: pa.Table, path: Path) -> None:
     pl.DataFrame(table).write_parquet(path)
 
@@ -145,6 +152,8 @@ VARIED = {
     "duckdb-int32-float32": Workload(400, uniform, int32_keys, by_duckdb, float32_values),
     "duckdb-codes-decimal": Workload(2_000, zipf, code_keys, by_duckdb, decimal_values),
     "duckdb-zstd-nulls": Workload(40, uniform, nullable_keys, by_duckdb_zstd, nullable_values),
+    "duckdb-v2-floats": Workload(4_000, uniform, code_keys, by_duckdb_v2),
+    "duckdb-v2-text": Workload(300, uniform, string_keys, by_duckdb_v2, int64_values),
     "polars-uuid-text": Workload(50, uniform, uuid_text_keys, by_polars),
     "polars-hourly-log": Workload(60, drifting, hour_and_host_keys, by_polars, int32_values),
     "polars-lz4-three-keys": Workload(10, uniform, three_keys, by_polars_lz4, float32_values),
