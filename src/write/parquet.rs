@@ -144,8 +144,11 @@ fn encode(batches: &[RecordBatch], layout: &SchemaDescPtr, compression: Compress
     for (position, field) in first.schema_ref().fields().iter().enumerate() {
         let arrays: Vec<&ArrayRef> = batches.iter().map(|batch| batch.column(position)).collect();
         let (codec, repeats) = (compression.codec(field.data_type()), || repeats_often(arrays[0]));
+        let is_futile = compression == Compression::Auto && !shrinks(arrays[0], field, codec)?;
+        let codec = if is_futile { Codec::UNCOMPRESSED } else { codec };
         let is_plain = match field.data_type() {
             DataType::Float64 => codec == Codec::UNCOMPRESSED,
+            DataType::FixedSizeBinary(1..=plain::MOST_CELL_BYTES) => codec == Codec::UNCOMPRESSED && !repeats(),
             DataType::Int64 => {
                 compression == Compression::None
                     || (compression == Compression::Auto && plain::is_incompressible(arrays[0]))
@@ -155,8 +158,7 @@ fn encode(batches: &[RecordBatch], layout: &SchemaDescPtr, compression: Compress
         if is_plain {
             plain::encode(&arrays, layout.column(encoded.chunks.len()), &mut encoded)?;
         } else {
-            let is_futile = compression == Compression::Auto && !shrinks(arrays[0], field, codec)?;
-            encode_stock(&arrays, field, if is_futile { Codec::UNCOMPRESSED } else { codec }, repeats, &mut encoded)?;
+            encode_stock(&arrays, field, codec, repeats, &mut encoded)?;
         }
     }
     Ok(encoded)
@@ -165,7 +167,8 @@ fn encode(batches: &[RecordBatch], layout: &SchemaDescPtr, compression: Compress
 /// Whether the first rows of a long column lose a quarter of their bytes. Snappy is slowest where they do not.
 fn shrinks(array: &ArrayRef, field: &FieldRef, codec: Codec) -> ParquetResult<bool> {
     const TRIAL_ROWS: usize = 512;
-    if array.len() < 16 * TRIAL_ROWS || array.data_type().is_integer() || *array.data_type() == DataType::Boolean {
+    let needs_no_trial = array.data_type().is_integer() || *array.data_type() == DataType::Boolean;
+    if array.len() < 16 * TRIAL_ROWS || needs_no_trial || codec == Codec::UNCOMPRESSED {
         return Ok(true);
     }
     let mut trial = Encoded::default();

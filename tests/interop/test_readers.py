@@ -1,5 +1,7 @@
 """Results open in other tools, with the same numbers and nulls."""
 
+import random
+
 import duckdb
 import pandas as pd
 import polars as pl
@@ -73,6 +75,30 @@ def test_a_result_of_many_row_groups_opens_everywhere(fit, tmp_path):
         assert len(table) == table["sample_sd"].null_count == len(keys), name
         found = zip(table["group"].to_pylist(), table["sample_mean"].to_pylist(), strict=True)
         assert dict(found) == dict(zip(keys, values, strict=True)), name
+
+
+@pytest.mark.parametrize("kind", [pa.binary(20), pa.uuid()], ids=["digest", "uuid"])
+def test_random_binary_keys_open_everywhere_with_true_statistics(fit, tmp_path, kind):
+    rng = random.Random(1)
+    keys = [None, *{rng.randbytes(kind.byte_width): None for _ in range(50_000)}]
+    stored = pa.binary(kind.byte_width)
+    rows = pa.table({"group": pa.array(keys, stored).cast(kind), "value": range(len(keys))})
+    pq.write_table(rows, tmp_path / "rows.parquet")
+    path = fit(tmp_path / "rows.parquet", *UNIT_PRIOR).path
+    result, expected = pq.ParquetFile(path), {key: row for row, key in enumerate(keys)}
+    assert result.schema_arrow.field("group").type == kind
+    for number in range(result.num_row_groups):
+        cells = result.read_row_group(number)["group"].cast(stored)
+        present, chunk = cells.drop_null().to_pylist(), result.metadata.row_group(number).column(0)
+        assert chunk.compression == "UNCOMPRESSED"
+        assert (chunk.statistics.min_raw, chunk.statistics.max_raw) == (min(present), max(present))
+        assert chunk.statistics.null_count == cells.null_count
+    for name, pairs in {
+        "pyarrow": zip(*result.read(["group", "sample_mean"]).to_pydict().values(), strict=True),
+        "duckdb": duckdb.read_parquet(str(path)).select('"group", sample_mean').fetchall(),
+        "polars": pl.read_parquet(path, columns=["group", "sample_mean"]).rows(),
+    }.items():
+        assert {getattr(key, "bytes", key): mean for key, mean in pairs} == expected, name
 
 
 def test_filters_pushed_into_a_result_lose_no_rows(expected, tmp_path):
