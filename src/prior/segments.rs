@@ -183,19 +183,19 @@ impl Assigner {
 
     /// [`Assigner::prior_of`] each group, as the kernels take it.
     pub fn priors_of(&self, block: &Block) -> Result<Vec<f64>> {
-        let [only] = self.populations[..] else {
+        if self.populations.len() > 1 {
             let populations = self.populations_of(&block.keys)?.into_iter().enumerate();
             return Ok(populations.map(|(row, at)| f64::from(self.prior_of(at, block.stats(row)) as u32)).collect());
-        };
+        }
         let (mut priors, groups) = (vec![0.0; block.n.len()], block.n.iter().zip(&block.mean).zip(&block.m2));
         dispatch!(Level::new(), _ => for (prior, ((&n, &mean), &m2)) in priors.iter_mut().zip(groups) {
-            *prior = f64::from(!only.pooling.pools(Stats { n, mean, m2 }));
+            *prior = f64::from(self.prior_of(0, Stats { n, mean, m2 }) as u32);
         });
         Ok(priors)
     }
 
     /// The position of a group's prior in [`Priors::table`]. It is even if the group is pooled.
-    #[inline]
+    #[inline(always)]
     pub fn prior_of(&self, population: usize, stats: Stats) -> usize {
         2 * population + usize::from(!self.populations[population].pooling.pools(stats))
     }
