@@ -16,8 +16,8 @@ use crate::error::Result;
 use crate::key::KeySchema;
 use crate::read::{Chunk, Scan};
 
-/// The bytes of a wave, for each thread. Within this range it is as large as the tables that it goes to:
-/// larger waves visit each table less often, and smaller ones touch less fresh memory.
+/// The bytes of a wave, for each thread; the most is halved where memory is short. Within this range a wave is as large
+/// as the tables that it goes to: larger waves visit each table less often, and smaller ones touch less fresh memory.
 const LEAST_WAVE_BYTES: usize = 1 << 20;
 pub const MOST_WAVE_BYTES: usize = 14 << 20;
 
