@@ -170,10 +170,10 @@ impl Scan {
 
     /// The rows, in their input order.
     pub fn chunks<'a>(&'a self, engine: &'a Engine) -> impl Iterator<Item = Result<Chunk<'a>>> + Send {
-        // A long stream keeps all other threads waiting while it fills a chunk, so it is no reason for larger ones.
-        let small_files = || self.parts.iter().filter_map(Part::likely_weight).filter(|&own| own <= CHUNK_WEIGHTS.1);
-        let total = self.weight().unwrap_or_else(|| small_files().sum());
-        let full_weight = (total / CHUNKS).clamp(CHUNK_WEIGHTS.0, CHUNK_WEIGHTS.1).min(self.most_weight);
+        let (least, most) = CHUNK_WEIGHTS;
+        // A chunk of text is held whole beside its rows, where Parquet is read a page at a time.
+        let most = if self.parts.iter().any(Part::is_text) { most / 2 } else { most };
+        let full_weight = (self.weight().unwrap_or(0) / CHUNKS).clamp(least, most).min(self.most_weight);
         let pieces = self.parts.iter().flat_map(move |part| {
             part.pieces(full_weight, self.most_weight, engine).map(move |piece| Ok((part, piece?)))
         });

@@ -146,8 +146,8 @@ impl Part {
         }
     }
 
-    pub(super) fn likely_weight(&self) -> Option<u64> {
-        if let Body::Csv(file) = &self.body { file.likely_weight() } else { self.weight() }
+    pub(super) fn is_text(&self) -> bool {
+        matches!(self.body, Body::Csv(_))
     }
 
     pub(super) fn pieces(&self, full_weight: u64, most_weight: u64, engine: &Engine) -> Pieces<'_> {

@@ -66,6 +66,28 @@ def test_the_memory_limit_holds_for_long_keys_that_a_dictionary_hides(tmp_path):
     assert set(pq.read_table(tmp_path / "scores.parquet", columns=["n"])["n"].to_pylist()) == {2}
 
 
+def test_the_memory_limit_holds_for_a_tiny_file_of_much_text(tmp_path):
+    rows, fit, out = tmp_path / "rows.csv.zst", tmp_path / "fit.parquet", tmp_path / "scores.parquet"
+    with pa.CompressedOutputStream(rows, "zstd") as text:
+        text.write(b"group,value\n" + "".join(f"dev{row % 1000},{row % 7}\n" for row in range(2000)).encode() * 5000)
+    assert rows.stat().st_size < 100_000
+    limit = ["--memory-limit", "200MB"]
+    assert peak_of("fit", rows, "-o", fit, *limit) <= 1.15 * 200 * MB
+    assert peak_of("score", rows, "--fit", fit, "-o", out, *limit) <= 1.15 * 200 * MB
+    assert pq.read_metadata(out).num_rows == 10_000_000
+    out.unlink()
+
+
+def test_the_memory_limit_holds_for_text_that_fills_the_largest_chunks(tmp_path):
+    rows = tmp_path / "rows.csv"
+    lines = "".join(f'"line one of {row % 100_000}\nline two",{row % 13}\n' for row in range(1_000_000))
+    with rows.open("w") as text:
+        text.writelines(["group,value\n", *[lines] * 28])
+    peak = peak_bytes(rows, tmp_path / "fit.parquet", 100_000, 28_000_000, "--memory-limit", "200MB")
+    rows.unlink()
+    assert peak <= 1.15 * 200 * MB
+
+
 def test_a_giant_row_group_is_not_held_whole(tmp_path):
     path = scattered(tmp_path / "rows.parquet", 1000, 10_000_000, row_group_size=10_000_000)
     assert pq.read_metadata(path).num_row_groups == 1

@@ -29,8 +29,6 @@ use crate::parallel::Relay;
 const HEAD_BYTES: u64 = 256 << 10;
 /// A batch of text also holds the columns that nobody wants, so fewer rows stay in cache.
 const BATCH_RECORDS: usize = BATCH_ROWS / 2;
-/// A compressed file is taken to hold this many times its bytes.
-const USUAL_COMPRESSION: u64 = 8;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Whether a spreadsheet would run this text, were it not for leading apostrophes.
@@ -51,6 +49,7 @@ pub struct CsvFile {
     stream: Mutex<Option<Stream>>,
     /// Whether its bytes are UTF-8 as they stand.
     is_plain: bool,
+    /// Of its text. No bound holds for a stream or a compressed file, unless the head is all of it.
     size: Option<u64>,
     dialect: Dialect,
     /// The offset and the line of what follows the header.
@@ -94,7 +93,7 @@ impl CsvFile {
         let (titles, body) = head.split_at(marks + dialect.body_start);
         let file = Self {
             is_plain,
-            size,
+            size: if whole { Some(head.len() as u64) } else { size.filter(|_| is_plain) },
             body_start: titles.len() as u64,
             body_line: 1 + dialect.lines_in(titles),
             is_empty: whole && body.trim_ascii().is_empty(),
@@ -107,18 +106,14 @@ impl CsvFile {
     }
 
     pub fn weight(&self) -> Option<u64> {
-        if self.is_empty { Some(0) } else { self.size.filter(|_| self.is_plain).map(weight_of) }
+        if self.is_empty { Some(0) } else { self.size.map(weight_of) }
     }
 
-    pub fn likely_weight(&self) -> Option<u64> {
-        self.weight().or(self.size.map(|size| weight_of(size * USUAL_COMPRESSION)))
-    }
-
-    /// A piece waits for the one before it to be read, so each is of the `full_weight` that ends a chunk.
+    /// Each cut of a large file waits for the one before it to be read, so it has the `full_weight` that ends a chunk.
     pub fn pieces<'a>(&'a self, name: &'a str, picks: &'a [Pick], full_weight: u64) -> Pieces<'a> {
         let cut_bytes = full_weight * BYTES_PER_WEIGHT;
         // A small file is left to the thread that parses it, so that several are opened and decompressed at once.
-        let Some(weight) = self.likely_weight().filter(|&weight| weight <= full_weight) else {
+        let Some(weight) = self.weight().filter(|&weight| weight <= full_weight) else {
             return self.cut_up(name, picks, cut_bytes);
         };
         let read = move |emit: Emit| self.cut_up(name, picks, cut_bytes).try_for_each(|piece| (piece?.read)(emit));
