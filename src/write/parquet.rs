@@ -21,6 +21,8 @@ use crate::read::WRITER;
 use crate::storage::Staged;
 
 const MAGIC: &[u8] = b"PAR1";
+/// Longer statistics are cut short. Wider cells of a fixed size get none, since pyarrow aborts on a cut one.
+const MOST_STATISTIC_BYTES: i32 = 64;
 
 /// How a Parquet file's pages are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -148,7 +150,7 @@ fn encode(batches: &[RecordBatch], layout: &SchemaDescPtr, compression: Compress
         let codec = if is_futile { Codec::UNCOMPRESSED } else { codec };
         let is_plain = match field.data_type() {
             DataType::Float64 => codec == Codec::UNCOMPRESSED,
-            DataType::FixedSizeBinary(1..=plain::MOST_CELL_BYTES) => codec == Codec::UNCOMPRESSED && !repeats(),
+            DataType::FixedSizeBinary(1..=MOST_STATISTIC_BYTES) => codec == Codec::UNCOMPRESSED && !repeats(),
             DataType::Int64 => {
                 compression == Compression::None
                     || (compression == Compression::Auto && plain::is_incompressible(arrays[0]))
@@ -194,11 +196,15 @@ fn encode_stock(
     repeats: impl Fn() -> bool,
     encoded: &mut Encoded,
 ) -> ParquetResult<()> {
+    let (schema, mut bytes) = (Arc::new(Schema::new([field.clone()])), Vec::new());
+    let layout = ArrowSchemaConverter::new().convert(&schema)?;
+    let is_wide = layout.columns().iter().any(|leaf| leaf.type_length() > MOST_STATISTIC_BYTES);
     let mut properties = WriterProperties::builder()
         .set_compression(codec)
         .set_max_row_group_row_count(None)
         .set_write_batch_size(8192)
-        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_statistics_enabled(if is_wide { EnabledStatistics::None } else { EnabledStatistics::Chunk })
+        .set_statistics_truncate_length(Some(MOST_STATISTIC_BYTES as usize))
         .set_offset_index_disabled(true);
     properties = match field.data_type() {
         DataType::Int32 | DataType::Int64 => {
@@ -207,7 +213,6 @@ fn encode_stock(
         DataType::Float64 | DataType::Boolean => properties.set_dictionary_enabled(false),
         _ => properties.set_dictionary_enabled(repeats()),
     };
-    let (schema, mut bytes) = (Arc::new(Schema::new([field.clone()])), Vec::new());
     let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
     let mut writer = ArrowWriter::try_new_with_options(&mut bytes, schema.clone(), options)?;
     for &array in arrays {

@@ -14,9 +14,6 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::parquet::Encoded;
 
-/// The stock writer shortens the statistics of longer cells.
-pub const MOST_CELL_BYTES: i32 = 64;
-
 /// Whether the first integers jump so far that their differences would save under a quarter of the bytes.
 pub fn is_incompressible(array: &ArrayRef) -> bool {
     let values = array.as_primitive::<Int64Type>().values();

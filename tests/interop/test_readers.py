@@ -101,6 +101,16 @@ def test_random_binary_keys_open_everywhere_with_true_statistics(fit, tmp_path, 
         assert {getattr(key, "bytes", key): mean for key, mean in pairs} == expected, name
 
 
+def test_wide_binary_keys_get_no_statistics_that_are_narrower(fit, tmp_path):
+    """DuckDB reads them here, since pyarrow would abort."""
+    keys = pa.array([b"a" * 65, b"b" * 65], pa.binary(65))
+    pq.write_table(pa.table({"group": keys, "value": [1.0, 2.0]}), tmp_path / "rows.parquet")
+    path = fit(tmp_path / "rows.parquet", *UNIT_PRIOR).path
+    query = "select stats_min_value, stats_max_value from parquet_metadata(?) where column_id = 0"
+    assert duckdb.execute(query, [str(path)]).fetchall() == [(None, None)]
+    assert pq.read_table(path, filters=[("group", "=", keys[1])])["sample_mean"].to_pylist() == [2.0]
+
+
 def test_filters_pushed_into_a_result_lose_no_rows(expected, tmp_path):
     """Readers skip row groups by their statistics, so wrong ones would drop rows silently."""
     path = tmp_path / "result.parquet"
