@@ -178,3 +178,9 @@ def test_seconds_keep_their_time_zone(fit, tmp_path):
     result = fit(tmp_path / "rows.parquet", "--sort", *UNIT_PRIOR).table
     assert result["group"] == pq.read_table(tmp_path / "rows.parquet")["group"]
     assert result["group"].type.tz == "Europe/Paris"
+
+
+def test_dates_that_were_milliseconds_stay_dates(fit, tmp_path):
+    days = pa.array([0, 19_000], pa.date32())
+    pq.write_table(pa.table({"group": days.cast(pa.date64()), "value": [1.0, 2.0]}), tmp_path / "rows.parquet")
+    assert pq.read_table(fit(tmp_path / "rows.parquet", *UNIT_PRIOR, "--sort").path)["group"].chunk(0) == days

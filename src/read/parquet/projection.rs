@@ -36,11 +36,14 @@ pub fn read_fields(footer: &ArrowReaderMetadata) -> Fields {
 
 fn read_field(footer: &ArrowReaderMetadata, field: &Field, root: usize) -> Field {
     let stored = &footer.parquet_schema().root_schema().get_fields()[root];
+    let is_stored_as = |physical| stored.is_primitive() && stored.get_physical_type() == physical;
     field.clone().with_data_type(match plain(field).data_type() {
         // Nanoseconds would wrap outside the years 1677 to 2262.
-        DataType::Timestamp(_, zone) if stored.is_primitive() && stored.get_physical_type() == Type::INT96 => {
+        DataType::Timestamp(_, zone) if is_stored_as(Type::INT96) => {
             DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
         }
+        // Milliseconds would be written as bare integers.
+        DataType::Date64 if is_stored_as(Type::INT32) => DataType::Date32,
         other => other.clone(),
     })
 }
