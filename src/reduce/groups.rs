@@ -14,7 +14,7 @@ use super::moments::{Moments, Stats};
 use super::parcel::{Parcels, Shape, by_partition};
 use super::prefetch::prefetch;
 use super::table::{Table, Tables};
-use super::waves::MOST_WAVE_BYTES;
+use super::waves::ROOM_BYTES;
 use crate::error::{Error, Result};
 use crate::key::KeySchema;
 use crate::storage::{Extent, Scratch};
@@ -55,7 +55,7 @@ impl Folder {
     pub fn fold(&mut self, wave: Vec<Parcels>) -> Result<usize> {
         // Long keys make chunks outgrow the room that their threads were given.
         let largest = wave.iter().map(Parcels::bytes).max().unwrap_or(0);
-        let excess = rayon::current_num_threads() * largest.saturating_sub(MOST_WAVE_BYTES * 3 / 2);
+        let excess = rayon::current_num_threads() * largest.saturating_sub(ROOM_BYTES * 3 / 2);
         let resident = AtomicUsize::new(self.resident_bytes() + excess);
         let Groups { partitions, scratch, .. } = &mut self.groups;
         let arrivals = by_partition(wave, partitions.len());

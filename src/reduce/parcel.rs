@@ -33,6 +33,7 @@ pub struct Parcel {
 }
 
 impl Parcel {
+    /// Extending the buffer twice would add a twentieth to a run, and once by a chain a tenth, unless that is inlined.
     #[inline(always)]
     pub fn push(&mut self, key: &[u64], payload: &[u64]) {
         let length = key.len() + payload.len();
@@ -47,8 +48,7 @@ impl Parcel {
         let (for_key, for_payload) = self.latest.spare_capacity_mut()[..length].split_at_mut(key.len());
         for_key.write_copy_of_slice(key);
         for_payload.write_copy_of_slice(payload);
-        // SAFETY: those words were just written. Extending twice adds a twentieth to a run, and extending once by a
-        // chain adds a tenth in builds that do not inline it.
+        // SAFETY: those words were just written.
         unsafe { self.latest.set_len(filled + length) };
     }
 

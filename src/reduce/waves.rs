@@ -16,10 +16,12 @@ use crate::error::Result;
 use crate::key::KeySchema;
 use crate::read::{Chunk, Scan};
 
-/// The bytes of a wave, for each thread; the most is halved where memory is short. Within this range a wave is as large
-/// as the tables that it goes to: larger waves visit each table less often, and smaller ones touch less fresh memory.
+/// A wave is as large as the tables that it goes to: larger waves visit each table less often, and smaller ones touch
+/// less fresh memory. For each thread, it has at least this many bytes, and at most half of the room.
 const LEAST_WAVE_BYTES: usize = 1 << 20;
-pub const MOST_WAVE_BYTES: usize = 14 << 20;
+/// Each thread's room for parcels that wait. It doubles if there is this much memory to spare.
+pub const ROOM_BYTES: usize = 14 << 20;
+const AMPLE_BYTES: usize = 1 << 30;
 
 /// Reads a scan, letting `add` put each chunk into `N` shuffles. Their parcels go to `absorb`, with
 /// the shuffle's number. It returns the bytes of its tables.
@@ -37,7 +39,7 @@ pub fn shuffle_scan<const N: usize>(
     };
     let (mut counts, threads) = (RowCounts::default(), engine.threads());
     // Room for two waves lets threads read on while the slowest chunk of the first is missing.
-    let most_bytes = MOST_WAVE_BYTES * threads * if engine.spare_bytes > 1 << 30 { 2 } else { 1 };
+    let most_bytes = ROOM_BYTES * threads * if engine.spare_bytes > AMPLE_BYTES { 2 } else { 1 };
     let mut absorb_wave = |wave: Vec<Result<Shuffled>>| {
         let mut wave: Vec<Shuffled> = wave.into_iter().collect::<Result<_>>()?;
         wave.iter().for_each(|(_, read)| counts += *read);

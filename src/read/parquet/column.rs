@@ -13,7 +13,7 @@ use super::group::RowGroup;
 use super::rows::PageRows;
 
 pub struct Column {
-    /// Never empty.
+    /// It has rows, if it is there.
     current: Option<Stretch>,
     later: Source,
 }
