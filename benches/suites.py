@@ -17,7 +17,7 @@ from timing import Contest
 from varied import CSV, VARIED
 from workloads import WORKLOADS, Workload
 
-DOCUMENTED_SEED = 5
+DOCUMENTED_SEED = 6
 
 
 def fit(source: Path, keys: list[str], scratch: Path) -> Contest:
