@@ -172,7 +172,7 @@ impl Scan {
     pub fn chunks<'a>(&'a self, engine: &'a Engine) -> impl Iterator<Item = Result<Chunk<'a>>> + Send {
         let (least, most) = CHUNK_WEIGHTS;
         // A chunk of text is held whole beside its rows, where Parquet is read a page at a time.
-        let most = if self.parts.iter().any(Part::is_text) { most / 2 } else { most };
+        let most = if self.parts.iter().any(Part::is_csv) { most / 2 } else { most };
         let full_weight = (self.weight().unwrap_or(0) / CHUNKS).clamp(least, most).min(self.most_weight);
         let pieces = self.parts.iter().flat_map(move |part| {
             part.pieces(full_weight, self.most_weight, engine).map(move |piece| Ok((part, piece?)))

@@ -146,7 +146,7 @@ impl Part {
         }
     }
 
-    pub(super) fn is_text(&self) -> bool {
+    pub(super) fn is_csv(&self) -> bool {
         matches!(self.body, Body::Csv(_))
     }
 

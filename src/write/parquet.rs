@@ -1,5 +1,6 @@
 //! Parquet, with every row group encoded and written by its own thread.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -145,12 +146,12 @@ fn encode(batches: &[RecordBatch], layout: &SchemaDescPtr, compression: Compress
     encoded.rows = batches.iter().map(|batch| batch.num_rows() as i64).sum();
     for (position, field) in first.schema_ref().fields().iter().enumerate() {
         let arrays: Vec<&ArrayRef> = batches.iter().map(|batch| batch.column(position)).collect();
-        let (codec, repeats) = (compression.codec(field.data_type()), || repeats_often(arrays[0]));
+        let (codec, repeats) = (compression.codec(field.data_type()), LazyCell::new(|| repeats_often(arrays[0])));
         let is_futile = compression == Compression::Auto && !shrinks(arrays[0], field, codec)?;
         let codec = if is_futile { Codec::UNCOMPRESSED } else { codec };
         let is_plain = match field.data_type() {
             DataType::Float64 => codec == Codec::UNCOMPRESSED,
-            DataType::FixedSizeBinary(1..=MOST_STATISTIC_BYTES) => codec == Codec::UNCOMPRESSED && !repeats(),
+            DataType::FixedSizeBinary(1..=MOST_STATISTIC_BYTES) => codec == Codec::UNCOMPRESSED && !*repeats,
             DataType::Int64 => {
                 compression == Compression::None
                     || (compression == Compression::Auto && plain::is_incompressible(arrays[0]))
@@ -160,7 +161,7 @@ fn encode(batches: &[RecordBatch], layout: &SchemaDescPtr, compression: Compress
         if is_plain {
             plain::encode(&arrays, layout.column(encoded.chunks.len()), &mut encoded)?;
         } else {
-            encode_stock(&arrays, field, codec, repeats, &mut encoded)?;
+            encode_stock(&arrays, field, codec, || *repeats, &mut encoded)?;
         }
     }
     Ok(encoded)
